@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from grader.core.options import Options
+from grader.core.options import TARGET_GPUS, Options
 from grader.core.verdict import UsageError
 
 Solution = Annotated[str, Argument(metavar="SOLUTION", help="A shipped solution's name, or a path.")]
@@ -27,6 +27,7 @@ SECONDS = 75.0
 _FLAGS: dict[str, Any] = {
     "task": Annotated[str, Option(metavar="NAME|PATH", help="A shipped task's name, or a task file.")],
     "device": Annotated[str, Option(metavar="auto|cuda|cpu|emulator", help="Where the solution runs.")],
+    "shape": Annotated[str, Option(metavar="NAME|all", help="Which of the task's shapes.")],
     "size": Annotated[
         str | None, Option(metavar="full|small", help="Full by default; small in the emulator.")
     ],
@@ -41,6 +42,12 @@ _FLAGS: dict[str, Any] = {
         float, Option(metavar="SECONDS", help="For each later call, and for teardown.")
     ],
     "unconfined": Annotated[bool, Option("--unconfined", help="Run code even where it can't be confined.")],
+    "gpu": Annotated[
+        str, Option(metavar="|".join(TARGET_GPUS), help="The card that the emulator stands for.")
+    ],
+    "skip_fit": Annotated[
+        bool, Option("--skip-fit", help="In the emulator, don't compile the full size for that card.")
+    ],
 }
 Command = Callable[..., None]
 

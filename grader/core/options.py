@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grader.core.solution import DEVICES
-from grader.core.task import DEFAULT_TASK, Settings, Task, load_task
+from grader.core.task import DEFAULT_SHAPE, DEFAULT_TASK, Settings, Task, load_task
 from grader.core.verdict import UsageError
 
 UNCONFINED = "MEGASPEC_UNCONFINED"
+TARGET_GPUS = ("h100", "h200", "a100", "rtx4090", "l4", "b200")
 Progress = Callable[[str], object]  # is told each stage of the work as it begins
 
 
@@ -25,15 +26,19 @@ class Options:
 
     task: str | Path = DEFAULT_TASK
     device: str = "auto"
+    shape: str = DEFAULT_SHAPE
     size: str | None = None
     set: Settings = ()
     seed: str | None = None
     build_timeout: float = 600.0
     call_timeout: float = 30.0
     unconfined: bool = False
+    gpu: str = TARGET_GPUS[0]
+    skip_fit: bool = False
 
     def __post_init__(self) -> None:
         self.device = one_of(self.device, ("auto", *DEVICES), "the device")
+        self.gpu = one_of(self.gpu, TARGET_GPUS, "the target GPU")
         self.size = one_of(self.size, ("full", "small"), "the size") if self.size else None
         self.set = self.set if isinstance(self.set, Mapping | str) else tuple(self.set or ())
         self.unconfined = bool(self.unconfined) or os.environ.get(UNCONFINED, "").strip().lower() in (

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from spec import MegaSpec
 
 DEFAULT_TASK = "instruction-interpreter-dispatch"
+DEFAULT_SHAPE = "default"
 Settings = Mapping[str, Any] | Iterable[str]
 
 _MODEL_PREFIX = "megaspec_model_"
@@ -35,6 +36,7 @@ class Task:
     """A spec at the cfg that will be graded."""
 
     spec: "MegaSpec"
+    shape: str = DEFAULT_SHAPE
 
     @property
     def name(self) -> str:

@@ -29,7 +29,6 @@ def emulate(
 
     The GPU has `sms` SMs, each with the limits of the card that `like` names in `fake_gpu.GPUS`.
     """
-    from grader.emulator.builder import signed_types
     from grader.emulator.fake_gpu import GPUS, fake_gpu
     from grader.emulator.kernel import EmulatedKernel
     from grader.emulator.launches import intercept_launches
@@ -39,7 +38,6 @@ def emulate(
     rng = random.Random(seed)
     with (
         fake_gpu(gpu),
-        signed_types(),
         intercept_launches(gpu, lambda variant: EmulatedKernel(variant, rng, totals, on_launch)),
     ):
         yield totals

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -14,6 +14,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
+from grader.emulator import streams
 from grader.emulator.errors import KernelFault, Unsupported
 from grader.emulator.fake_gpu import Gpu
 
@@ -70,15 +71,13 @@ class StandIn(ABC):
 
     def run(self, x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
         args = rest[5:]  # after the function, two kinds of metadata and two hooks
-        if stream:
-            raise Unsupported(f"{self.name} is launched on a stream of its own, which needs a GPU")
         if len(args) != len(self.src.signature):
             raise TypeError(
                 f"compiled {self.name} takes all its {len(self.src.signature)} arguments, "
                 f"constexprs included, but got {len(args)}"
             )
         if x * y * z > 0:
-            self.launch((x, y, z), args)
+            streams.submit(self.name, partial(self.launch, (x, y, z)), args, stream)
 
 
 def resident_blocks(gpu: Gpu, warps: int, registers: int = 1, shared_bytes: int = 0) -> int:

@@ -36,6 +36,7 @@ class Evidence:
     calls: int = 0
     all_right: bool = False
     worst_error: float | None = None
+    notes: list[str] = field(default_factory=list)
 
     def take_from(self, run: Run) -> None:
         """Keep what a worker got as far as showing. The last one made the timed calls."""
@@ -108,6 +109,7 @@ def _times(job: Job, found: Evidence) -> dict[str, Any]:
 
 def _notes(job: Job, problem: Problem, found: Evidence, status: Status) -> list[str]:
     notes = [_NOTES[job.device]] if found.all_right and job.device in _NOTES else []
+    notes += found.notes
     if (
         found.all_right
         and found.timings

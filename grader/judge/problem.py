@@ -78,6 +78,14 @@ class Problem:
             tensors.check_portable(cache)
             return cache
 
+    @property
+    def module_arguments(self) -> Any:
+        """What the task's module is made with, if the task is one."""
+        if not self.task.hook("module_arguments"):
+            return None
+        with self.running("module_arguments") as arguments:
+            return arguments(copy.deepcopy(self.spec.cfg))
+
     def turns(self, count: int, after: Turn | None = None, rebuilt: bool = False) -> list[Turn]:
         """The next calls. A handle with a cache is rebuilt, and starts over, before it reaches `max_seq`."""
         first = self.spec.prefill_len

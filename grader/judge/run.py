@@ -13,7 +13,7 @@ import torch
 from grader.core.record import Launches
 from grader.core.verdict import Failure, Interrupted, Status, one_line
 from grader.host import affinity, gpus, locks
-from grader.judge import needs, own_kernels, sealed_call
+from grader.judge import bandwidth, needs, own_kernels, sealed_call
 from grader.judge.hand_over import NO_NUMBERS, HandOver, Inputs, Shared, Timing
 from grader.judge.handle import START_TIMEOUT, Reported, WorkerHandle
 from grader.judge.job import Job
@@ -27,7 +27,6 @@ from grader.wire import protocol, sealing, tensors
 WARM_EMPTY_CALLS, EMPTY_CALLS, EMPTY_TRIES = 3, 15, 3
 TRACE_TRIES = 3  # the profiler sometimes loses events
 CHORE_SECONDS = 15.0  # the worker's own chores must not run into a tight --call-timeout
-BANDWIDTH_MATTERS = 32 << 20  # a call that moves fewer bytes stays in the caches
 _DAEMON_HINT = "; a daemon kernel must be stopped by a teardown(handle) function"
 
 R = TypeVar("R", bound=protocol.Message)
@@ -73,9 +72,7 @@ class Run:
     ) -> None:
         """A worker that will be traced must be told so. Any other never starts the profiler, which slows launches."""
         self.job, self.problem, self._server, self._traces = job, problem, server, traces
-        self._measure_bandwidth = (
-            measure_bandwidth and job.timed and problem.spec.bytes_per_step >= BANDWIDTH_MATTERS
-        )
+        self._measure_bandwidth = measure_bandwidth and bandwidth.worth_measuring(job)
         self.empty_calls_us: list[float] = []
         self.why_plain: str | None = None  # on a GPU
         self._resources = ExitStack()
@@ -145,6 +142,8 @@ class Run:
                 entry_build=spec.entry_build,
                 entry_step=spec.entry_step,
                 layouts=tensors.pickled(layouts),
+                module_arguments=tensors.pickled(problem.module_arguments),
+                target_gpu=job.options.gpu,
                 schedule_seed=problem.number("schedule"),
                 measure_bandwidth=self._measure_bandwidth,
                 own_kernels=kernels,

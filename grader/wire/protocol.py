@@ -26,6 +26,10 @@ class Start(Message, frozen=True):
     entry_build: str
     entry_step: str
     layouts: bytes  # the pickled Layouts of the weights and cache, of the inputs, and of the answer
+    module_arguments: (
+        bytes  # pickled: what a solution's ModelNew is made with; None unless the task is a module
+    )
+    target_gpu: str  # the card that the emulator stands for
     schedule_seed: int  # for the emulator's order of blocks
     measure_bandwidth: bool
     own_kernels: dict[str, Binary]  # empty unless sealed calls will be tried

@@ -22,6 +22,7 @@ from grader.wire.channel import Inbox, frame
 from grader.worker.backends.base import Backend, Shared, open_backend
 from grader.worker.bandwidth import read_bandwidth
 from grader.worker.calls import Calls, Step
+from grader.worker.entries import entries_of
 from grader.worker.failures import describe
 from grader.worker.timeline_hook import timeline_rows
 from grader.worker.tripwire import Tripwire
@@ -95,7 +96,7 @@ class Worker:
         return protocol.Started(self.protections, backend.gpu_name, backend.toolchain, bandwidth)
 
     def on_device(self, nest: Any) -> Any:
-        return tensors.map_tensors(lambda tensor: tensors.copy_of(tensor, self.backend.device), nest)
+        return tensors.map_tensors(self.backend.copy_to_device, nest)
 
     def step_for(self, request: protocol.Call) -> Step:
         return self.echo if request.echo else self.step
@@ -109,15 +110,12 @@ class Worker:
         # Under its own name, a sibling that imports it gets this same module.
         free = path.stem.isidentifier() and path.stem not in {*sys.modules, *sys.stdlib_module_names}
         self.solution = import_file(path.stem if free else "megaspec_solution", path)
-        for name in (self.setup.entry_build, self.setup.entry_step):
-            if not callable(getattr(self.solution, name, None)):
-                raise Failure(Status.CRASH, f"{path.name} defines no function {name}")
-        self.step = getattr(self.solution, self.setup.entry_step)
+        self.make_handle, self.step = entries_of(self.solution, path, self.setup)
 
     def build(self, request: protocol.Build) -> None:
         weights = tensors.map_tensors(torch.Tensor.detach, self.weights)  # new views of the same memory
-        build, cfg = getattr(self.solution, self.setup.entry_build), copy.deepcopy(self.setup.cfg)
-        self.handle = build(weights, self.on_device(self.original_cache), cfg, self.setup.max_seq)
+        cfg = copy.deepcopy(self.setup.cfg)
+        self.handle = self.make_handle(weights, self.on_device(self.original_cache), cfg, self.setup.max_seq)
         self.backend.wait()
         self.backend.profiler.restart_if_ended()
 

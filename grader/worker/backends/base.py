@@ -9,7 +9,7 @@ from torch import Tensor
 
 from grader.core.verdict import Status
 from grader.wire.protocol import Start
-from grader.wire.tensors import Layout
+from grader.wire.tensors import Layout, copy_of
 from grader.worker.backends.profiler import Profiler
 from grader.worker.backends.trace import Role
 
@@ -44,6 +44,9 @@ class Backend(ABC):
     @abstractmethod
     def deliver(self, parts: list[Tensor]) -> None:
         """Copy the answer's tensors to shared memory."""
+
+    def copy_to_device(self, tensor: Tensor) -> Tensor:
+        return copy_of(tensor, self.device)
 
     def take_inputs(self) -> None:  # noqa: B027
         """Copy the inputs from shared memory, where the device can't use them there."""
