@@ -11,3 +11,7 @@ class Unsupported(Exception):
 
 class KernelFault(Exception):
     """A launch did something that faults, or is undefined, on a GPU."""
+
+
+class Race(Exception):
+    """Two blocks touch the same memory with nothing to order them, so a GPU's answer would depend on luck."""

@@ -31,13 +31,21 @@ class Executable:
         self.name, self.src, self._gpu = variant.name, variant.source, variant.gpu
         self._body = Language(variant.options).function(variant.source.fn)
 
-    def run(self, grid: Grid, args: Sequence[Any], resident: int, rng: random.Random) -> int:
+    def run(
+        self,
+        grid: Grid,
+        args: Sequence[Any],
+        resident: int,
+        rng: random.Random,
+        on_progress: Callable[[int], None] = lambda finished: None,
+    ) -> int:
         """Run a launch with at most `resident` blocks at a time, and return the bytes that it loaded."""
         memory = Memory(_tensors_in(args))
         values = {
             name: self._argument((i,), kind, arg, memory)
             for i, ((name, kind), arg) in enumerate(zip(self.src.signature.items(), args, strict=True))
         }
+        on_progress(0)
         with signed_types():
             Schedule(grid, resident, self._gpu.multi_processor_count, memory, rng).run(
                 lambda: self._body(**values)
