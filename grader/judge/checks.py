@@ -1,10 +1,11 @@
 """Is an answer right?"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from grader.core.verdict import Failure, Status
 from grader.host import locks
 from grader.judge.problem import Problem
+from grader.judge.reference import Reference, Unfollowable
 from grader.judge.run import Result
 from grader.judge.tensor_error import check_tensor, has_nan, relative_error
 from grader.judge.threads import spread
@@ -27,32 +29,63 @@ class _Case(NamedTuple):
 
 
 class Checker:
-    """Checks answers against a problem's reference, and remembers the worst error."""
+    """Checks one solution's answers against a problem's reference, and remembers the worst error.
+
+    If the task defines `follow`, the reference's state depends on the solution's choices. The checker must then be
+    shown all the calls made on a handle, in order.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.worst_error: float | None = None
+        self.follows = bool(problem.task.hook("follow"))
+        self.last_expected: Answer | None = None  # what `cause` last compared an answer with
         self._cores = torch.get_num_threads()
+
+    @property
+    def handle(self) -> Any:
+        """The reference's handle, for the model's finer checks."""
+        return self._follower.handle if self.follows else self.problem.reference
+
+    @cached_property
+    def _follower(self) -> Reference:
+        return self.problem.follower()
 
     def check(self, results: Sequence[Result]) -> None:
         """Raise a `wrong` Failure for the first answer that fails."""
-        problem = self.problem
-        with locks.working():
-            cases = list(map(_Case, results, problem.expected([result.turn for result in results])))
-            cores = self._cores if problem.stateless else 1
-            size = min(-(-len(cases) // cores), CHECKED_TOGETHER) if problem.task.hook("check_many") else 1
-            groups = [cases[start : start + size] for start in range(0, len(cases), max(size, 1))]
-            with closing(spread(self._examine_together, groups, cores)) as findings:
-                for result, (error, cause) in zip(results, chain.from_iterable(findings), strict=True):
-                    self.note(result, error, cause)
-                    if cause:
-                        raise Failure(Status.WRONG, f"call {result.turn.number}, {cause}")
+        causes = (self.cause(result) for result in results) if self.follows else self._causes(results)
+        with locks.working(), closing(causes):
+            for result, cause in zip(results, causes, strict=True):
+                if cause:
+                    raise Failure(Status.WRONG, f"call {result.turn.number}, {cause}")
 
-    def cause(self, result: Result, expected: Answer) -> str | None:
-        """Why an answer is wrong; None if it is right."""
-        error, cause = self._examine(_Case(result, expected))
+    def cause(self, result: Result, expected: Answer | None = None) -> str | None:
+        """Why an answer is wrong; None if it is right. By default it is compared with the reference's."""
+        try:
+            self.last_expected = expected = self._expected(result) if expected is None else expected
+            error, cause = self._examine(_Case(result, expected))
+        except Unfollowable as why:
+            self.last_expected = None
+            error, cause = math.inf, f"its choices or numbers are not valid ones ({why})"
         self.note(result, error, cause)
         return cause
+
+    def _expected(self, result: Result) -> Answer:
+        if self.follows:
+            return self._follower.follow(result.turn, result.answer)
+        return self.problem.expected([result.turn])[0]
+
+    def _causes(self, results: Sequence[Result]) -> Generator[str | None, None, None]:
+        """As `cause` gives them, but in groups and on several threads where the task allows it."""
+        problem = self.problem
+        cases = list(map(_Case, results, problem.expected([result.turn for result in results])))
+        cores = self._cores if problem.stateless else 1
+        size = min(-(-len(cases) // cores), CHECKED_TOGETHER) if problem.task.hook("check_many") else 1
+        groups = [cases[start : start + size] for start in range(0, len(cases), max(size, 1))]
+        with closing(spread(self._examine_together, groups, cores)) as findings:
+            for result, (error, cause) in zip(results, chain.from_iterable(findings), strict=True):
+                self.note(result, error, cause)
+                yield cause
 
     def hooks_agree(self, result: Result, expected: Answer) -> bool:
         """Whether the task's `check_many` takes this answer as `check_answer` does."""
@@ -101,13 +134,13 @@ class Checker:
         problem = self.problem
         if not problem.task.hook("check_answer"):
             return None
-        reference, inputs = problem.reference, problem.inputs(case.result.turn)
+        reference, inputs = self.handle, problem.inputs(case.result.turn)
         with problem.running("check_answer") as check_answer:
             return check_answer(reference, inputs, case.result.answer, case.expected, problem.spec.tol)
 
     def _finer_together(self, cases: list[_Case]) -> list[str | None]:
         problem = self.problem
-        reference, calls = problem.reference, [problem.inputs(case.result.turn) for case in cases]
+        reference, calls = self.handle, [problem.inputs(case.result.turn) for case in cases]
         answers, expected = [case.result.answer for case in cases], [case.expected for case in cases]
         with problem.running("check_many") as check_many:
             causes = list(check_many(reference, calls, answers, expected, problem.spec.tol))

@@ -20,6 +20,7 @@ from grader.core.task import Task
 from grader.core.verdict import Failure, Status, one_line
 from grader.judge.job import Job
 from grader.judge.memory import RefusingHugeTensors
+from grader.judge.reference import Reference
 from grader.judge.tensor_error import can_check
 from grader.wire import tensors
 
@@ -36,6 +37,10 @@ class Turn:
     number: int
     position: int
 
+    def back(self, calls: int) -> "Turn":
+        """An earlier call on the same handle."""
+        return Turn(self.number - calls, self.position - calls)
+
 
 class Problem:
     """For one thread at a time. Grades that run side by side each have their own, so that none can tell another."""
@@ -46,11 +51,9 @@ class Problem:
         self.replayed = seed is not None
         self.secret = secrets.token_bytes(16) if seed is None else seed
         self._expected: dict[Turn, Any] = {}
-        self._reference: Any = None
-        self._built = False
+        self._own = Reference(self)
         self._checksums: dict[str, bytes] = {}  # of the weights, before the reference had them
         self._answer_layout: tensors.Layout | None = None
-        self._reached: Turn | None = None  # the last call made on the reference's handle
 
     def number(self, purpose: str) -> int:
         """A keyed hash of the secret: knowing some of these tells nothing about the others."""
@@ -145,9 +148,13 @@ class Problem:
     @property
     def reference(self) -> Any:
         """The reference's handle."""
-        if not self._built:
-            self._build_reference()
-        return self._reference
+        return self._own.handle
+
+    def follower(self) -> Reference:
+        """A reference for one solution, whose choices it follows. The problem's own handle makes room for it."""
+        _ = self.answer_layout  # that of the step's answers, which `follow` must keep to
+        self._own.release()
+        return Reference(self)
 
     @property
     def stateless(self) -> bool:
@@ -156,6 +163,8 @@ class Problem:
 
     def chores(self, turns: Sequence[Turn]) -> list[Callable[[], object]]:
         """The work of `expected` for as many calls as are kept, in order, in the smallest pieces that lose no speed."""
+        if self.task.hook("follow"):
+            return []  # what is expected depends on the solution's answers
         turns = turns[: KEPT_BYTES // self.answer_layout.size]
         pieces = self.groups(turns) if self.stateless else [[turn] for turn in turns]
         return [partial(self.expected, piece) for piece in pieces]
@@ -163,7 +172,7 @@ class Problem:
     def expected(self, turns: Sequence[Turn]) -> list[Any]:
         """The reference's answers. The first ones are kept, so that they are computed once."""
         missing = [turn for turn in turns if turn not in self._expected]
-        made = self._step_many(missing) if missing and self.stateless else map(self._step, missing)
+        made = self._step_many(missing) if missing and self.stateless else map(self._own.step, missing)
         found = self._expected | dict(zip(missing, made, strict=True))
         for turn in missing:
             if len(self._expected) < KEPT_BYTES // self.answer_layout.size:
@@ -180,20 +189,11 @@ class Problem:
         with self.running("step_many") as step_many:
             return [self._kept(answer) for answer, _ in zip(step_many(reference, calls), turns, strict=True)]
 
-    def _step(self, turn: Turn) -> Any:
-        """A handle may hold state, so the reference's is built whenever a solution's is, and sees the same calls."""
-        earlier = turn.position - self.spec.prefill_len
-        if self._reached != (Turn(turn.number - 1, turn.position - 1) if earlier else None):
-            self._build_reference()
-            for back in range(earlier, 0, -1):
-                self._run(Turn(turn.number - back, turn.position - back))
-        return self._run(turn)
-
-    def _run(self, turn: Turn) -> Any:
-        reference, inputs = self.reference, self.inputs(turn)
-        self._reached = turn
-        with self._watching(inputs, turn), self.running(self.spec.entry_step) as step:
-            return self._kept(step(reference, *inputs))
+    def answer_of(self, function: str, turn: Turn, *first: Any) -> Any:
+        """What the model's step or its `follow` answers, given the arguments that come before a call's inputs."""
+        inputs = self.inputs(turn)
+        with self._watching(inputs, turn), self.running(function) as call:
+            return self._kept(call(*first, *inputs))
 
     @contextmanager
     def _watching(self, inputs: tuple[Any, ...] = (), turn: Turn | None = None) -> Iterator[None]:
@@ -225,13 +225,11 @@ class Problem:
             raise TypeError("it must give the same shapes and dtypes on every call")
         return answer
 
-    def _build_reference(self) -> None:
+    def new_handle(self) -> Any:
         weights, cache = self.weights, tensors.map_tensors(tensors.copy_of, self.kv_cache)
         self._checksums = self._checksums or _checksums(weights)
-        self._reference = None  # it may be as large as the next one
         with self._watching(), self.running(self.spec.entry_build) as build:
-            self._reference = build(dict(weights), cache, copy.deepcopy(self.spec.cfg), self.spec.max_seq)
-        self._built, self._reached = True, None
+            return build(dict(weights), cache, copy.deepcopy(self.spec.cfg), self.spec.max_seq)
 
     def check_weights(self) -> None:
         """The reference works on the very weights that solutions are given."""

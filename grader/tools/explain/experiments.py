@@ -38,6 +38,10 @@ class Rescheduled(Problem):
     def expected(self, turns: Sequence[Turn]) -> list[Any]:
         return self.original.expected(turns)
 
+    @property
+    def reference(self) -> Any:
+        return self.original.reference
+
 
 class Probes(Problem):
     """The weights and calls of the model's `make_probes`, in place of random ones."""
@@ -60,13 +64,18 @@ class Probes(Problem):
         return self._made[1][self.names[turn.number - 1]]
 
 
-def _last_result(job: Job, problem: Problem, turns: Sequence[Turn]) -> Result:
+def _last_call(job: Job, problem: Problem, turns: Sequence[Turn]) -> tuple[Result, str | None]:
+    """The result of the last of these calls, and why it is wrong."""
+    checker = Checker(problem)
     with Run(job, problem) as run:
         run.load()
-        for turn in turns:
+        for turn in turns[:-1]:
             result = run.call(run.prepare(turn))
+            if checker.follows:
+                checker.cause(result)
+        result = run.call(run.prepare(turns[-1]))
         run.teardown()
-    return result
+    return result, checker.cause(result)
 
 
 def repeat(job: Job, problem: Problem, history: Sequence[Result]) -> Outcome:
@@ -76,12 +85,12 @@ def repeat(job: Job, problem: Problem, history: Sequence[Result]) -> Outcome:
     race = "different from run to run, so a race or a read of unwritten memory"
     for attempt in range(1, REPEATS + 1):
         try:
-            again = _last_result(job, Rescheduled(problem, attempt), turns)
+            again, cause = _last_call(job, Rescheduled(problem, attempt), turns)
         except Failure as failure:
             if failure.status is Status.ERROR:
                 raise
             return Outcome(False, f"{race}: another run ended in {failure}")
-        if not _cause(problem, again):
+        if not cause:
             return Outcome(False, f"{race}: the same call was right in another run")
         pairs = zip(tensors.leaves(again.answer), tensors.leaves(first.answer), strict=True)
         if changed := sum(int(wrong_numbers.differing(*pair, problem.spec.tol).sum()) for pair in pairs):
@@ -93,11 +102,7 @@ def repeat(job: Job, problem: Problem, history: Sequence[Result]) -> Outcome:
 
 def right_when_first(job: Job, problem: Problem, wrong: Result) -> bool:
     """Whether the wrong call is right with no call before it."""
-    return not _cause(problem, _last_result(job, problem, [wrong.turn]))
-
-
-def _cause(problem: Problem, result: Result) -> str | None:
-    return Checker(problem).cause(result, problem.expected([result.turn])[0])
+    return not _last_call(job, problem, [wrong.turn])[1]
 
 
 def probe(job: Job, problem: Problem) -> Iterator[tuple[str, str | None]]:

@@ -58,8 +58,8 @@ def explain(job: Job, progress: Progress = silent) -> Explanation:
     problem, history, steps = witness.problem, witness.history, []
     if record.status is Status.WRONG and witness.ended_wrong:
         steps = [
-            _ask_model(problem, history),
-            _compare(problem, history),
+            _ask_model(witness),
+            _compare(witness),
             _repeat(job, problem, history, progress),
             _probes(job, problem, progress),
         ]
@@ -81,27 +81,34 @@ def _previous(history: Sequence[Result]) -> Any:
     return history[-2].answer if len(history) > 1 else None
 
 
-def _ask_model(problem: Problem, history: Sequence[Result]) -> Iterator[Finding]:
+def _ask_model(witness: _Witness) -> Iterator[Finding]:
+    problem, history = witness.problem, witness.history
     if problem.task.hook("diagnose"):
-        reference, inputs = problem.reference, problem.inputs(history[-1].turn)
+        reference, inputs = witness.handle, problem.inputs(history[-1].turn)
         with problem.running("diagnose") as diagnose:
             found = diagnose(reference, inputs, history[-1].answer, _previous(history), problem.spec.tol)
             findings = [Finding(str(topic), str(text)) for topic, text in found.items()]
         yield from findings
 
 
-def _compare(problem: Problem, history: Sequence[Result]) -> Iterator[Finding]:
+def _compare(witness: _Witness) -> Iterator[Finding]:
     """Compare the answer with the model's `expected_given` if that shows a difference, else with the reference's.
 
     `expected_given` recomputes each part from the solution's own operands, so one mistake shows in one place.
     """
+    problem, history = witness.problem, witness.history
     result = history[-1]
     findings: list[Finding] = []
     if problem.task.hook("expected_given"):
-        reference, inputs = problem.reference, problem.inputs(result.turn)
+        reference, inputs = witness.handle, problem.inputs(result.turn)
         with problem.running("expected_given") as expected_given:
             findings += _differences(problem, history, expected_given(reference, inputs, result.answer))
-    yield from findings or _differences(problem, history, problem.expected([result.turn])[0])
+    if findings:
+        yield from findings
+    elif (followed := witness.last_expected) is not None:
+        yield from _differences(problem, history, followed)
+    else:
+        yield from _differences(problem, history, problem.expected([result.turn])[0])
 
 
 def _differences(problem: Problem, history: Sequence[Result], wanted: Any) -> Iterator[Finding]:
