@@ -1,6 +1,7 @@
 """MegaSpec: everything that defines one task. Standard library only."""
 
 import ast
+import dataclasses
 import json
 import math
 import re
@@ -24,6 +25,8 @@ class MegaSpec:
     model_src: str
     entry_build: str
     entry_step: str
+    # The files that the model imports from its folder, as text by relative path. The grader fills this in.
+    neighbours: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     batch: int = 1
     prefill_len: int = 0

@@ -5,10 +5,12 @@ import linecache
 import os
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 _OPEN_FILES = Path("/proc/self/fd")
 
@@ -27,9 +29,10 @@ def import_file(name: str, path: Path) -> ModuleType:
     return module
 
 
-def import_source(name: str, source: str) -> ModuleType:
-    """While it is imported, the module can read its own source from `__file__`."""
+def import_source(name: str, source: str, given: Mapping[str, Any]) -> ModuleType:
+    """The module starts with the `given` names. While it is imported, it can read its source from `__file__`."""
     sys.modules[name] = module = ModuleType(name)
+    vars(module).update(given)
     with ExitStack() as cleanup:
         path = _temporary_file(f"{name}.py", source.encode(), cleanup)
         module.__file__, shown = str(path), str(path.with_name(f"{name}.py"))

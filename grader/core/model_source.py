@@ -2,10 +2,13 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING
+
+from grader.core.task_settings import ALL_SHAPES, DEFAULT_SHAPE, mistakes_in_changes
 
 if TYPE_CHECKING:
     from spec import MegaSpec
@@ -38,11 +41,23 @@ def mistakes(model: ModuleType, spec: "MegaSpec") -> Iterator[str]:
             yield f"{name} must be a top-level function of ({parameters})"
     if not callable(getattr(model, spec.entry_step, None)):
         yield f"{spec.entry_step} must be a top-level function of (handle, *inputs)"
-    small = getattr(model, "SMALL", {})
-    if not isinstance(small, dict):
-        yield f"SMALL must be a dict of cfg changes, not {type(small).__name__}"
-    elif unknown := [repr(key) for key in small if key not in spec.cfg]:
-        yield f"SMALL changes {', '.join(unknown)}, which cfg doesn't have"
+    if not callable(small := getattr(model, "SMALL", {})):
+        yield from mistakes_in_changes("SMALL", small, spec)
+    yield from _mistakes_in_shapes(getattr(model, "SHAPES", {}), spec)
+
+
+def _mistakes_in_shapes(shapes: object, spec: "MegaSpec") -> Iterator[str]:
+    if not isinstance(shapes, dict):
+        yield f"SHAPES must be a dict of changes by name, not {type(shapes).__name__}"
+        return
+    taken = {ALL_SHAPES, DEFAULT_SHAPE}
+    for name, changes in shapes.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name)):
+            yield f"a shape's name must be letters, digits, '.', '_' and '-', not {name!r}"
+        elif name.lower() in taken and (name, changes) != (DEFAULT_SHAPE, {}):
+            yield f"the shape's name {name!r} is taken; choose another"
+        taken.add(str(name).lower())
+        yield from mistakes_in_changes(f"the shape {name!r}", changes, spec)
 
 
 @lru_cache(maxsize=32)

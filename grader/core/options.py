@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grader.core.solution import DEVICES
-from grader.core.task import DEFAULT_SHAPE, DEFAULT_TASK, Settings, Task, load_task
+from grader.core.task import DEFAULT_TASK, Task, load_task
+from grader.core.task_settings import DEFAULT_SHAPE, Settings
 from grader.core.verdict import UsageError
 
 UNCONFINED = "MEGASPEC_UNCONFINED"
@@ -53,7 +54,8 @@ class Options:
 
     def load_task(self, device: str | None = None) -> Task:
         """The task at the size asked for. With none asked for, it is full, except in the emulator."""
-        return load_task(self.task, self.size or ("small" if device == "emulator" else "full"), self.set)
+        size = self.size or ("small" if device == "emulator" else "full")
+        return load_task(self.task, size, self.set, self.shape)
 
 
 def one_of(word: str, choices: Sequence[str], what: str) -> str:

@@ -2,8 +2,6 @@
 
 import ast
 import hashlib
-import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +10,7 @@ from typing import Any
 
 from grader.core import paths
 from grader.core.data_files import kind_of_data
+from grader.core.python_source import files_under, imported_names, module_files, parse
 from grader.core.verdict import UsageError
 
 DEVICES = ("cuda", "cpu", "emulator")
@@ -19,7 +18,6 @@ FOLDER_ENTRY = "solution.py"
 MAX_BYTES = 32 << 20
 MAX_FILES = 1000
 MAX_PYTHON_BYTES = 1 << 20  # the judge parses these, which can take a thousand times their size
-_parsing = threading.Lock()  # warning filters belong to the whole process
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,11 @@ class Solution:
         sources = (
             content for path, content in self.files.items() if path == self.entry or path.endswith(".py")
         )
-        return any("triton" in _imported_names(source) for source in sources)
+        return any("triton" in imported_names(source) for source in sources)
 
     def literal(self, name: str, default: Any) -> Any:
         """The value of a top-level `NAME = literal` in the entry file."""
-        for node in reversed(_parse(self.files[self.entry]).body):
+        for node in reversed(parse(self.files[self.entry]).body):
             match node:
                 case (
                     ast.Assign(targets=[ast.Name(id=found)], value=value)
@@ -106,7 +104,7 @@ def read_solution(path: Path, siblings: bool = True) -> Solution:
     if path.is_dir():
         if not (path / FOLDER_ENTRY).is_file():
             raise UsageError(f"the folder {path} has no {FOLDER_ENTRY}")
-        return Solution(path.resolve().name, FOLDER_ENTRY, _read_files(path, _files_under(path)))
+        return Solution(path.resolve().name, FOLDER_ENTRY, _read_files(path, files_under(path)))
     if not path.is_file():
         raise UsageError(f"{path} is neither a file nor a folder")
     refuse_data(path)
@@ -123,7 +121,7 @@ def refuse_data(file: Path) -> None:
         return
     with file.open("rb") as opened:
         head = opened.read(MAX_PYTHON_BYTES)
-    if kind := kind_of_data(file.suffix, head, _parse(head)):
+    if kind := kind_of_data(file.suffix, head, parse(head)):
         raise UsageError(
             f"{file.name} looks like {kind}; a solution is a Python file, or a folder with a {FOLDER_ENTRY}"
         )
@@ -155,54 +153,13 @@ def _read_files(root: Path, found: Iterable[Path]) -> dict[str, bytes]:
     return files
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__pycache__":
-            continue
-        if path.is_symlink():
-            raise UsageError(f"{path} is a link, which could lead outside the solution; put a copy there")
-        if path.is_dir():
-            yield from _files_under(path)
-        elif path.is_file():
-            yield path
-
-
 def _with_siblings(entry: Path) -> Iterator[Path]:
     pending, seen = [entry], {entry}
     while pending:
         path = pending.pop()
         yield path
         if path == entry or path.suffix == ".py":
-            for name in sorted(_imported_names(path.read_bytes())):
-                siblings = set(_module_files(entry.parent / name)) - seen
+            for name in sorted(imported_names(path.read_bytes())):
+                siblings = set(module_files(entry.parent / name)) - seen
                 seen |= siblings
                 pending += sorted(siblings)
-
-
-def _module_files(stem: Path) -> Iterable[Path]:
-    """What `import stem` would load. A link may share a module between folders, but bring in nothing else."""
-    if (stem / "__init__.py").is_file() and not stem.is_symlink():
-        return _files_under(stem)
-    module = stem.with_suffix(".py")
-    if module.is_symlink() and module.resolve().name != module.name:
-        raise UsageError(f"{module} is a link to a file of another name; put a copy there")
-    return filter(Path.is_file, [module])
-
-
-def _imported_names(source: bytes) -> set[str]:
-    names: set[str] = set()
-    for node in ast.walk(_parse(source)):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names}
-
-
-def _parse(source: bytes) -> ast.Module:
-    """Source that doesn't parse says nothing here; the worker reports it when it tries the import."""
-    try:
-        with _parsing, warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return ast.Module([], [])

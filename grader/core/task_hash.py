@@ -20,8 +20,9 @@ _NUMBERS = (
 
 def task_hash(spec: "MegaSpec") -> str:
     numbers = [str(Fraction(getattr(spec, field))) for field in _NUMBERS]  # 2 and 2.0 are the same limit
-    code = _code(spec.model_src)
-    return hashlib.sha256(json.dumps([spec.entry_build, spec.entry_step, numbers, code]).encode()).hexdigest()
+    parts: list[Any] = [spec.entry_build, spec.entry_step, numbers, _code(spec.model_src)]
+    parts += [[path, _code(source)] for path, source in sorted(spec.neighbours.items())]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 @lru_cache(maxsize=32)

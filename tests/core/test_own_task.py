@@ -103,7 +103,7 @@ def test_a_model_in_one_file_may_use_its_own_spec(tmp_path):
         ("def cost(cfg, batch)", "def cost(cfg)", "cost must be a top-level function of (cfg, batch)"),
         ('{"rows": 16', '{"row": 16', "SMALL changes 'row'"),
         ('rows, d = cfg["rows"]', 'rows, d = cfg["n"]', "model_src, line 29, in cost: KeyError: 'n'"),
-        ("import torch\n", "import torch\nimport fused\n", "model_src imports fused"),
+        ("import torch\n", "import torch\nimport absent\n", "No module named 'absent'"),
         ("SMALL =", "SMALL = oops; X =", "affine.py, line 7: NameError"),
         ("SMALL =", "SMALL = =", "affine.py, line 7"),
         ("SPEC =", "TASK =", "must set SPEC"),

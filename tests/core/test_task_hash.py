@@ -35,7 +35,7 @@ SPEC = spec_module().MegaSpec(
     reward_work=1,
 )
 DECIDING = """
-    model_src entry_build entry_step batch prefill_len max_seq correct_steps decode_steps prof_steps
+    model_src neighbours entry_build entry_step batch prefill_len max_seq correct_steps decode_steps prof_steps
     tol max_kernels_per_step min_dominant_share reward_work
 """.split()  # noqa: SIM905
 
@@ -51,7 +51,7 @@ def test_the_hash_is_the_one_that_stored_records_have():
 @pytest.mark.parametrize("name", [field.name for field in fields(SPEC) if field.name != "cfg"])
 def test_only_the_deciding_fields_count(name):
     value = getattr(SPEC, name)
-    changed = value + {str: "x", tuple: ("x",)}.get(type(value), 1)
+    changed = {"a.py": ""} if name == "neighbours" else value + {str: "x", tuple: ("x",)}.get(type(value), 1)
     assert (task_hash(replace(SPEC, **{name: changed})) != task_hash(SPEC)) == (name in DECIDING)
 
 

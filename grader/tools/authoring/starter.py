@@ -28,7 +28,8 @@ def simplest(task: Task, device: str) -> Solution:
 
 def reference_solution(task: Task) -> Solution:
     source = task.spec.model_src.rstrip() + "\n"
-    return Solution(REFERENCE, f"{REFERENCE}.py", {f"{REFERENCE}.py": source.encode()})
+    files = task.spec.neighbours | {f"{REFERENCE}.py": source}
+    return Solution(REFERENCE, f"{REFERENCE}.py", {path: text.encode() for path, text in files.items()})
 
 
 def target_for(name: str) -> Path:

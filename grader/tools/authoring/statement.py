@@ -23,7 +23,7 @@ _RULES = """\
 def statement(task: Task) -> str:
     spec = task.spec
     sections = {
-        "The computation": [spec.spec_md or f"This reference defines it:\n\n{_code(spec.model_src)}"],
+        "The computation": [spec.spec_md or _reference(task)],
         "What to write": [_interface(task), spec.contract_md],
         "Rules": [_RULES, spec.faithfulness_md],
         "Checks": [_checks(task), spec.correctness_md, spec.precision_md],
@@ -34,6 +34,11 @@ def statement(task: Task) -> str:
     for heading, texts in sections.items():
         parts += texts if texts[0].lstrip().startswith("## ") else [f"## {heading}", *texts]
     return "\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
+
+
+def _reference(task: Task) -> str:
+    neighbours = [f"`{path}`:\n\n{_code(source)}" for path, source in task.spec.neighbours.items()]
+    return "\n\n".join([f"This reference defines it:\n\n{_code(task.spec.model_src)}", *neighbours])
 
 
 def _code(source: str, language: str = "python") -> str:
@@ -94,7 +99,8 @@ def _checks(task: Task) -> str:
 def _gates(task: Task) -> str:
     spec = task.spec
     return f"""\
-A right solution that fails a gate gets no reward. Copies and memsets are not kernels.
+A right solution that fails a gate gets no reward. A dense copy within one dtype is not a kernel, nor is a
+true memset. On a GPU and in the emulator, `zero_`, `zeros`, casts and strided copies are kernels.
 
 - Kernels per call: at most {spec.max_kernels_per_step:g}.
 - A call's longest kernel has at least {spec.min_dominant_share * 100:g}% of its kernel time.

@@ -16,6 +16,7 @@ import jinja2
 import tomli_w
 
 from grader.core import paths
+from grader.core.neighbours import top_names
 from grader.core.options import Options, one_of
 from grader.core.solution import FOLDER_ENTRY, Solution, find_solution
 from grader.core.task import Task
@@ -41,10 +42,15 @@ class Export:
     def files(self) -> dict[str, bytes]:
         if not _IMAGE_NAME.fullmatch(self.image):
             raise UsageError(f"--image takes a container image's name, not {self.image!r}")
+        if taken := top_names(self.task.spec.neighbours) & {"megaspec", "reference", "task", "solution"}:
+            raise UsageError(
+                f"the model imports a neighbour called {min(taken)}, as an export's own file is; rename it"
+            )
         both = {f"megaspec/{path}": content for path, content in _grader_files().items()} | {
             "requirements.txt": "".join(f"{line}\n" for line in _requirements()).encode(),
             "reference.py": self.task.spec.model_src.encode(),
             "task.py": self._render("task.py"),
+            **{path: source.encode() for path, source in self.task.spec.neighbours.items()},
         }
         return {
             "task.toml": tomli_w.dumps(self._config()).encode(),
@@ -96,11 +102,14 @@ class Export:
             trim_blocks=True,
         )
         values = {
-            field.name: getattr(spec, field.name) for field in fields(spec) if field.name != "model_src"
+            field.name: getattr(spec, field.name)
+            for field in fields(spec)
+            if field.name not in ("model_src", "neighbours")
         }
         return template.render(
             export=self,
             folder=SOLUTION_FOLDER,
+            neighbours=sorted({path.partition("/")[0] for path in spec.neighbours}),
             statement=statement(self.task),
             fields={name: _literal(value) for name, value in values.items()},
             **more,

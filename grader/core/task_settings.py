@@ -1,0 +1,67 @@
+"""A task's settings: its cfg and three of its spec's fields. A shape, SMALL and `--set` each change some."""
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from grader.core.verdict import UsageError
+
+if TYPE_CHECKING:
+    from spec import MegaSpec
+
+DEFAULT_SHAPE = "default"
+ALL_SHAPES = "all"
+SETTABLE_FIELDS = ("batch", "prefill_len", "max_seq")
+Settings = Mapping[str, Any] | Iterable[str]
+
+
+def settings_of(spec: "MegaSpec") -> dict[str, Any]:
+    """A copy of all that can be changed. A cfg key hides a field of the same name."""
+    fields = {name: getattr(spec, name) for name in SETTABLE_FIELDS if name not in spec.cfg}
+    return copy.deepcopy(spec.cfg) | fields
+
+
+def changed(spec: "MegaSpec", changes: Mapping[str, Any]) -> "MegaSpec":
+    in_cfg = {key: value for key, value in changes.items() if key in spec.cfg}
+    fields = {key: value for key, value in changes.items() if key not in spec.cfg}
+    return replace(spec, cfg=spec.cfg | in_cfg, **fields)
+
+
+def mistakes_in_changes(what: str, changes: object, spec: "MegaSpec") -> Iterator[str]:
+    if not isinstance(changes, dict):
+        yield f"{what} must be a dict of changes, not {type(changes).__name__}"
+    elif unknown := [repr(key) for key in changes if key not in settings_of(spec)]:
+        yield f"{what} changes {', '.join(unknown)}, which cfg doesn't have"
+
+
+def parse_settings(settings: Settings, current: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes that a user asks for, each of the type that its setting has in `current`."""
+    if isinstance(settings, Mapping):
+        settings = [
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in settings.items()
+        ]
+    changes = {}
+    for setting in [settings] if isinstance(settings, str) else settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, not {setting!r}")
+        if key not in current:
+            raise UsageError(f"the cfg has no key {key!r}; its keys are {', '.join(current)}")
+        changes[key] = _parse_value(key, text, like=current[key])
+    return changes
+
+
+def _parse_value(key: str, text: str, like: object) -> Any:
+    kind = type(like)
+    as_json = text.lower().replace("(", "[").replace(")", "]").replace(",]", "]")  # a tuple is a list here
+    try:
+        value = kind(text) if kind in (str, int, float) else json.loads(as_json)  # type: ignore[call-arg]
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        value = None
+    if type(value) is not kind:
+        raise UsageError(f"{key} takes a value like {json.dumps(like)}, not {text!r}")
+    return value
