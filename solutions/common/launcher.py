@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import triton.language as tl
 
 REGISTERS_PER_SM = 65536  # on every card from the A100 to the B200
 
@@ -18,6 +19,11 @@ def sm_count(tensor: torch.Tensor) -> int:
 def register_limit(blocks_per_sm: int, warps: int) -> int:
     """The `maxnreg` at which that many blocks fit on one SM. Registers are handed out in eights."""
     return min(255, REGISTERS_PER_SM // (blocks_per_sm * warps * 32) // 8 * 8)
+
+
+def as_constants(shape: Any) -> Any:
+    """A named tuple as a kernel's `S: tl.constexpr` argument, with every field known to the compiler."""
+    return shape._make(map(tl.constexpr, shape))
 
 
 def prepare_launch(kernel: Any, blocks: int, **options: Any) -> Launch:

@@ -22,7 +22,9 @@ def build_decoder(
     weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int
 ) -> Decoder:
     layers = [{name: weight[layer] for name, weight in weights.items()} for layer in range(cfg["n_layers"])]
-    cos, sin = torch.diag_embed(rope_table(cfg, max_seq_len)).unbind(1)
+    cos, sin = torch.diag_embed(rope_table(cfg["d"] // cfg["n_heads"], cfg["rope_base"], max_seq_len)).unbind(
+        1
+    )
     turns = torch.cat([torch.cat([cos, sin], dim=2), torch.cat([-sin, cos], dim=2)], dim=1)
     return Decoder(layers, [torch.cat(pair, dim=1) for pair in kv_cache], turns.to(weights["qkv"]), cfg)
 

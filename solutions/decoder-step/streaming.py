@@ -16,12 +16,31 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
-from attention import attend_span, load_span, merge_spans, pack_cache, receive_qkv, receive_spans, send_qkv
-from launcher import Launch, prepare_launch, sm_count
-from mailboxes import receive, send
+from attention import (
+    attend_span,
+    load_span,
+    merge_spans,
+    pack_cache,
+    receive_qkv,
+    receive_spans,
+    rope_pairs,
+    send_qkv,
+)
+from gated_mlp import add_down, gate_and_up, mlp_pairs
+from launcher import Launch, as_constants, prepare_launch, sm_count
+from mailboxes import receive_vector, send
+from norm import normalise
 from rope import rope_table
 from torch import Tensor
-from weight_stream import load_tile, multiply, own_pairs, own_slice, pack_weights
+from weight_stream import (
+    block_count,
+    load_tile,
+    multiply,
+    neighbouring_rows,
+    own_pairs,
+    own_slice,
+    pack_stream,
+)
 
 DEVICES = ("cuda", "emulator")
 PREFERENCE = 1
@@ -49,24 +68,6 @@ class Shape(NamedTuple):
     down_steps: int  # gate and up take twice as many
     span: int  # cache rows that one block attends to
     n_spans: int
-
-
-@triton.jit
-def receive_vector(box: tl.tensor, tag: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return receive(box + tl.arange(0, S.d), tag, S.threads)
-
-
-@triton.jit
-def normalise(x: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return x * tl.rsqrt(tl.sum(x * x) / S.d + S.eps)
-
-
-@triton.jit
-def send_swiglu(
-    box: tl.tensor, tile: tl.tensor, x: tl.tensor, step: tl.tensor, tag: tl.tensor, S: tl.constexpr
-) -> None:
-    gate, up = tl.split(multiply(tile, x))
-    send(box + own_pairs(step, S), gate * tl.sigmoid(gate) * up, tag)
 
 
 @triton.jit
@@ -103,26 +104,6 @@ def project_and_attend(
             keys, values = load_span(cache, other, position, S)
             q, k, v = receive_qkv(qkv_box, other, tag, S)
             attend_span(cache, other, position, keys, values, q, k, v, span_box, tag, S)
-    return tile
-
-
-@triton.jit
-def gate_and_up(
-    tile: tl.tensor, stream: tl.tensor, x_box: tl.tensor, ff_box: tl.tensor, tag: tl.tensor, S: tl.constexpr
-) -> tl.tensor:
-    """Send this block's share of the SwiGLU's activations. Returns the first tile of `down`."""
-    x = receive_vector(x_box, tag, S)
-    upcoming = load_tile(stream, 1, S)
-    x = normalise(x, S)
-    send_swiglu(ff_box, tile, x, 0, tag, S)
-    # Two steps a turn, so that the two tiles swap roles without being copied.
-    for step in range(1, 2 * S.down_steps - 1, 2):
-        tile = load_tile(stream, step + 1, S)
-        send_swiglu(ff_box, upcoming, x, step, tag, S)
-        upcoming = load_tile(stream, step + 2, S)
-        send_swiglu(ff_box, tile, x, step + 1, tag, S)
-    tile = load_tile(stream, 2 * S.down_steps, S)
-    send_swiglu(ff_box, upcoming, x, 2 * S.down_steps - 1, tag, S)
     return tile
 
 
@@ -166,13 +147,7 @@ def decode_kernel(
 
         tile = gate_and_up(upcoming, stream, middle_box, ff_box, tag, S)
         stream += 2 * S.down_steps * STEP
-        # Each step of `down` needs only the next `d` activations, and the first of them were sent long ago.
-        for step in tl.static_range(S.down_steps):
-            activations = receive_vector(ff_box + step * S.d, tag, S)
-            exists = layer + 1 < S.n_layers if step + 1 == S.down_steps else None
-            upcoming = load_tile(stream, step + 1, S, exists)
-            residual += multiply(tile, activations)
-            tile = upcoming
+        residual, tile = add_down(residual, tile, stream, ff_box, tag, layer, S)
         stream += S.down_steps * STEP
     tl.store(answer + own, residual)
 
@@ -189,7 +164,7 @@ class Decoder:
 def plan(cfg: dict[str, Any], max_seq_len: int, multiprocessors: int) -> Shape:
     d, head_dim = cfg["d"], cfg["d"] // cfg["n_heads"]
     # With fewer than 128 SMs, the full size's tiles outgrow the registers: they spill, which is right but slow.
-    blocks = min(2 ** (multiprocessors.bit_length() - 1), d // 8)
+    blocks = block_count(d, multiprocessors)
     qkv_steps = 1 + triton.cdiv(2 * cfg["n_kv_heads"], cfg["n_heads"])
     down_steps = triton.cdiv(cfg["d_ff"], d)
     rows = triton.next_power_of_2(max_seq_len)
@@ -207,6 +182,16 @@ def plan(cfg: dict[str, Any], max_seq_len: int, multiprocessors: int) -> Shape:
     )
 
 
+def pack_layer(weights: dict[str, Tensor], layer: int, shape: Shape) -> Tensor:
+    w = {name: weight[layer] for name, weight in weights.items()}
+    matrices = [
+        rope_pairs(w["qkv"] * w["attention_norm"], shape.head_dim),
+        neighbouring_rows(w["out"]),
+        *mlp_pairs(w["mlp_norm"], w["gate_up"], w["down"]),
+    ]
+    return pack_stream(matrices, shape.d, shape.blocks)
+
+
 def build_decoder(
     weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int
 ) -> Decoder:
@@ -218,12 +203,12 @@ def build_decoder(
     box_words = (3 + shape.qkv_steps + shape.down_steps + 2 * shape.n_spans) * shape.d
     answer = torch.empty(1 + shape.n_layers, 1, shape.d, device=device)
     state = (
-        pack_weights(weights, cfg, shape.blocks),
+        torch.stack([pack_layer(weights, layer, shape) for layer in range(shape.n_layers)]),
         pack_cache(kv_cache, shape.n_spans, shape.span),
-        rope_table(cfg, max_seq_len).to(device),
+        rope_table(shape.head_dim, cfg["rope_base"], max_seq_len).to(device),
         torch.zeros(box_words, dtype=torch.int32, device=device),
         answer,
-        Shape._make(map(tl.constexpr, shape)),
+        as_constants(shape),
     )
     launch = prepare_launch(decode_kernel, shape.blocks, num_warps=WARPS, launch_cooperative_grid=True)
     return Decoder(launch, state, (answer[0], answer[1:].unflatten(2, (shape.n_heads, -1))), shape.n_layers)
