@@ -1,51 +1,71 @@
-"""Measure what the encoder's and decoder's tolerances rest on: the error of an honest bf16 solution.
+"""Measure what a task's tolerance rests on: the error of its `eager` baseline, which is honest bf16.
 
-    python -m benchmarks.task_tolerances [--size full|small] [--calls 40]
+    python -m benchmarks.task_tolerances [TASK ...] [--shape NAME] [--size small] [--secrets 1] [--calls 40]
 
-The `eager` baselines round every activation to bf16. This prints their worst error under each check.
+`whole` is the worst error of a whole tensor. `finer` is the least `tol` at which the task's `check_answer` takes
+every answer. `margin` is `tol` over the larger of the two, and should be about 2.
 """
 
-import argparse
-import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest.mock import patch
 
-import torch
-
-from grader.core import paths
-from grader.core.importing import import_file
-from grader.core.task import load_task
+from benchmarks.in_process import imported_alone, parse_suite, results_of, suite_parser, why_wrong
+from grader.core.solution import shipped_paths
+from grader.core.task import Task, load_task
+from grader.judge.checks import Checker
 from grader.judge.problem import Problem
-from grader.judge.tensor_error import relative_error
-from grader.wire import tensors
+
+HALVINGS = 14
 
 
-def worst_errors(task: str, size: str, calls: int) -> dict[str, float]:
-    problem = Problem(load_task(task, size))
-    spec, worst = problem.spec, {"tol": problem.spec.tol}
-    sys.path.insert(0, str(paths.SOLUTIONS / task))
-    eager = import_file("eager", paths.SOLUTIONS / task / "eager.py")
-    cache = tensors.map_tensors(torch.clone, problem.kv_cache)
-    handle = getattr(eager, spec.entry_build)(problem.weights, cache, spec.cfg, spec.max_seq)
-    for turn in problem.turns(calls):
-        answer = getattr(eager, spec.entry_step)(handle, *problem.inputs(turn))
-        (expected,) = problem.expected([turn])
-        errors = {"whole": max(map(relative_error, tensors.leaves(answer), tensors.leaves(expected)))}
-        errors |= {
-            kind: float(e.max()) for kind, e in problem.task.model.fine_errors(answer, expected).items()
-        }
-        worst |= {kind: max(error, worst.get(kind, 0.0)) for kind, error in errors.items()}
-    return worst
+def least_tolerance(complaint: Callable[[float], str | None], at_least: float) -> float:
+    """The least tolerance from `at_least` to 1 that draws no complaint, found by halving."""
+    if not complaint(at_least):
+        return at_least
+    low, high = at_least, 1.0
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if complaint(middle) else (low, middle)
+    return high
+
+
+def worst_errors(task: Task, secrets: int, calls: int) -> tuple[float, float, int]:
+    """The figures `whole` and `finer`, and how many answers were wrong."""
+    check_answer, whole, finer, wrong = task.model.check_answer, 0.0, 0.0, 0
+
+    def measuring(*arguments: Any) -> str | None:
+        nonlocal finer
+        finer = least_tolerance(partial(check_answer, *arguments[:-1]), finer)
+        return check_answer(*arguments)
+
+    with (
+        imported_alone(shipped_paths(task.name)["eager"]) as eager,
+        patch.object(task.model, "check_answer", measuring),
+    ):
+        for _ in range(secrets):
+            checker = Checker(problem := Problem(task))
+            results = results_of(problem, eager, problem.turns(calls))
+            wrong += sum(bool(why_wrong(checker, result)) for result in results)
+            whole = max(whole, checker.worst_error or 0.0)
+    return whole, finer, wrong
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--size", choices=("full", "small"), default="full")
-    parser.add_argument("--calls", type=int, default=40)
-    options = parser.parse_args()
-    for task in ("encoder-mlp-block", "decoder-step"):
-        worst = worst_errors(task, options.size, options.calls)
-        print(f"{task}: " + ", ".join(f"{kind} {error:.2g}" for kind, error in worst.items()))
+    parser = suite_parser(__doc__, size="full")
+    parser.add_argument("--secrets", type=int, default=1, help="how many sets of weights")
+    parser.add_argument("--calls", type=int, default=40, help="for each secret")
+    options, picked = parse_suite(parser)
+    for name, shape in picked:
+        task = load_task(name, options.size, shape=shape)
+        whole, finer, wrong = worst_errors(task, options.secrets, options.calls)
+        margin = f"{task.spec.tol / max(whole, finer):.1f}" if whole or finer else "none needed"
+        print(
+            f"{name}, {shape}: whole {whole:.2g}, finer {finer:.2g}, tol {task.spec.tol:g}, margin {margin};"
+            f" {wrong} of {options.secrets * options.calls} answers wrong",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
