@@ -6,38 +6,45 @@ from unittest.mock import MagicMock
 import pytest
 
 from grader.core.solution import read_solution, shipped_paths
-from grader.core.task import load_task, shipped_tasks
+from grader.core.task import DEFAULT_TASK, load_task, shipped_tasks
 from grader.judge.problem import Problem
 from tests.support.sm90 import compile_shipped, imported_alone
 
-pytestmark = pytest.mark.triton
+# CI tries these on other cards and Triton releases too. `python -m benchmarks.suite_check` tries the whole suite.
+SAMPLED_TASKS = (DEFAULT_TASK, "tile-sum-squares", "encoder-mlp-block", "decoder-step")
 TRITON_SOLUTIONS = [
     (task, name)
     for task in shipped_tasks()
     for name, path in shipped_paths(task).items()
     if read_solution(path).imports_triton
 ]
-each_solution = pytest.mark.parametrize(("task", "name"), TRITON_SOLUTIONS)
+SAMPLED = [(task, name) for task, name in TRITON_SOLUTIONS if task in SAMPLED_TASKS]
+each_solution = pytest.mark.parametrize(
+    ("task", "name"),
+    [pytest.param(*each, marks=[pytest.mark.triton] * (each in SAMPLED)) for each in TRITON_SOLUTIONS],
+)
 OTHER_CARDS = {"a100": "sm_80", "rtx4090": "sm_89", "l4": "sm_89", "b200": "sm_100"}
 
 
-@each_solution
-def test_no_kernel_spills(task, name):
-    kernels = compile_shipped(task, name)
-    assert kernels
-    assert {kernel.name: kernel.spills for kernel in kernels if kernel.spills} == {}
-
-
-@each_solution
-@pytest.mark.parametrize(
-    ("gpu", "architecture"),
-    [("h100", "sm_90"), *(pytest.param(*card, marks=pytest.mark.every_gpu) for card in OTHER_CARDS.items())],
-)
-def test_it_compiles_and_all_its_blocks_are_resident(task, name, gpu, architecture):
+def resident_kernel(task, name, gpu, architecture):
     """The compile itself refuses too much shared memory, and any instruction that the card lacks."""
     (kernel,) = compile_shipped(task, name, gpu)
     assert f".target {architecture}" in kernel.ptx
     assert math.prod(kernel.grid) <= kernel.resident_blocks
+    return kernel
+
+
+@each_solution
+def test_it_fits_an_h100_without_spills(task, name):
+    assert resident_kernel(task, name, "h100", "sm_90").spills == 0
+
+
+@pytest.mark.triton
+@pytest.mark.every_gpu
+@pytest.mark.parametrize(("task", "name"), SAMPLED)
+@pytest.mark.parametrize(("gpu", "architecture"), OTHER_CARDS.items())
+def test_it_fits_the_other_cards(task, name, gpu, architecture):
+    resident_kernel(task, name, gpu, architecture)
 
 
 def variants_compiled(task, name, calls):
