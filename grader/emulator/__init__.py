@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from grader.emulator.errors import Deadlock, KernelFault, Unsupported
+from grader.emulator.errors import Deadlock, KernelFault, Race, Unsupported
+from grader.emulator.releases import check_release
 
-__all__ = ["Deadlock", "Emulation", "KernelFault", "Unsupported", "emulate"]
+__all__ = ["Deadlock", "Emulation", "KernelFault", "Race", "Unsupported", "emulate"]
 
 
 @dataclass
 class Emulation:
-    """Running totals. `bytes_loaded` leaves out atomics, and polls that read the same addresses again."""
+    """Running totals, and two settings. `bytes_loaded` leaves out atomics, and polls of the same addresses."""
 
     launches: int = 0
     bytes_loaded: int = 0
+    sms_in_use: int | None = None  # how many SMs hold blocks; None is all of the card's
+    # Is told a kernel's name, its blocks and how many have finished, now and then while a launch does new work.
+    on_progress: Callable[[str, int, int], None] = lambda name, blocks, finished: None
 
 
 @contextmanager
@@ -29,15 +33,15 @@ def emulate(
 
     The GPU has `sms` SMs, each with the limits of the card that `like` names in `fake_gpu.GPUS`.
     """
+    check_release()
     from grader.emulator.fake_gpu import GPUS, fake_gpu
     from grader.emulator.kernel import EmulatedKernel
     from grader.emulator.launches import intercept_launches
 
-    gpu = replace(GPUS[like], name="emulated GPU", multi_processor_count=sms)
-    totals = Emulation()
-    rng = random.Random(seed)
+    card, emulation, rng = GPUS[like], Emulation(sms_in_use=sms), random.Random(seed)
+    shown = replace(card, name="emulated GPU", multi_processor_count=sms)
     with (
-        fake_gpu(gpu),
-        intercept_launches(gpu, lambda variant: EmulatedKernel(variant, rng, totals, on_launch)),
+        fake_gpu(shown),
+        intercept_launches(shown, lambda variant: EmulatedKernel(variant, card, rng, emulation, on_launch)),
     ):
-        yield totals
+        yield emulation

@@ -1,8 +1,11 @@
 """One compiled kernel, as the emulator runs it."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,46 +13,53 @@ import torch
 from grader.emulator import Emulation
 from grader.emulator.errors import Unsupported
 from grader.emulator.executable import Executable
-from grader.emulator.launches import Grid, StandIn, Variant, check_cooperative, resident_blocks
-
-_FAKE_REGISTERS = 128
+from grader.emulator.fake_gpu import Gpu
+from grader.emulator.launches import StandIn, Variant
+from grader.emulator.occupancy import Grid, check_grid, resident_blocks
 
 
 class EmulatedKernel(StandIn):
     def __init__(
         self,
         variant: Variant,
+        card: Gpu,
         rng: random.Random,
-        totals: Emulation,
+        emulation: Emulation,
         on_launch: Callable[[str], AbstractContextManager[object]],
     ) -> None:
+        """`card` is the whole GPU, of which the solution may be shown only a few SMs."""
         super().__init__(variant)
-        options = variant.options
-        if options.num_ctas != 1:
-            raise Unsupported(f"{self.name} is launched in clusters (num_ctas), which needs a GPU")
-        self.metadata = _Metadata(variant)
-        self._code = Executable(variant, ptx=lambda: self.asm["ptx"])  # type: ignore[attr-defined]
-        self._rng, self._totals, self._on_launch = rng, totals, on_launch
-
-    def registers_and_spills(self) -> tuple[int, int]:
-        options, gpu = self.variant.options, self.variant.gpu
-        most = gpu.regs_per_multiprocessor // (options.num_warps * gpu.warp_size)
-        return min(options.maxnreg or _FAKE_REGISTERS, most), 0
+        self._card, self._rng, self._emulation, self._on_launch = card, rng, emulation, on_launch
+        # A kernel that can't be run here can still be warmed up, and asked for its attributes.
+        self._refusal = _why_it_needs_a_gpu(variant)
+        if not self._refusal:
+            self._code = Executable(variant, ptx=lambda: self.asm["ptx"])
 
     def launch(self, grid: Grid, args: Sequence[Any]) -> None:
-        gpu = self.variant.gpu
-        # The true register count is unknown here, so only threads limit the blocks on an SM.
-        resident = resident_blocks(gpu, self.variant.options.num_warps)
-        check_cooperative(self.variant, grid, resident)
+        if self._refusal:
+            raise Unsupported(self._refusal)
+        emulation, blocks = self._emulation, math.prod(grid)
+        resident = self._resident(blocks)
+        check_grid(self.name, grid, self.variant.options.launch_cooperative_grid, resident)
+        on_progress = partial(emulation.on_progress, self.name, blocks)
         with self._on_launch(self.name), torch._C.DisableTorchFunction():
-            self._totals.launches += 1
-            self._totals.bytes_loaded += self._code.run(grid, args, resident, self._rng)
+            emulation.launches += 1
+            emulation.bytes_loaded += self._code.run(grid, args, resident, self._rng, on_progress)
+
+    def _resident(self, blocks: int) -> int:
+        card = replace(
+            self._card, multi_processor_count=self._emulation.sms_in_use or self._card.multi_processor_count
+        )
+        # Each SM holds at least one block of any kernel, so a small grid is not worth a compile.
+        if blocks <= self._card.multi_processor_count:
+            return resident_blocks(card, self.variant.options.num_warps)
+        self.compiled.check_resources()
+        return self.compiled.resident_blocks(card)
 
 
-class _Metadata:
-    """The launch options, and no shared memory."""
-
-    shared = 0
-
-    def __init__(self, variant: Variant) -> None:
-        self.__dict__.update(variant.options.__dict__, name=variant.name, target=variant.gpu.target)
+def _why_it_needs_a_gpu(variant: Variant) -> str | None:
+    if variant.source.fn.is_gluon():
+        return f"{variant.name} is a Gluon kernel, which runs only on a GPU"
+    if variant.options.num_ctas != 1:
+        return f"{variant.name} is launched in clusters (num_ctas), which needs a GPU"
+    return None

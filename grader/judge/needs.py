@@ -7,6 +7,8 @@ from importlib.util import find_spec
 
 from grader.core import paths
 from grader.core.verdict import Failure, Status
+from grader.emulator.errors import Unsupported
+from grader.emulator.releases import check_release
 from grader.host import gpus, toolchain
 from grader.judge import memory
 from grader.judge.job import Job
@@ -26,8 +28,11 @@ def check_machine(job: Job, problem: Problem) -> None:
         )
     if job.device == "cuda" and not gpus.chosen(job.gpu):
         raise Failure(Status.UNSUPPORTED, "it needs an NVIDIA GPU, and there is none here")
-    if job.device == "emulator" and not find_spec("triton"):
-        raise Failure(Status.UNSUPPORTED, "the emulator needs Triton, which is not installed")
+    if job.device == "emulator":
+        try:
+            check_release()
+        except Unsupported as error:
+            raise Failure(Status.UNSUPPORTED, str(error)) from None
     weights, answer = cost.get("weight_bytes", 0), cost.get("answer_bytes", 0)
     memory.check_fits(weights, answer)
     memory.check_fits(weights, answer + problem.inputs_layout.size)

@@ -85,6 +85,8 @@ class Worker:
         state_layout, inputs, answer = pickle.loads(setup.layouts)
         self.setup = setup
         self.backend = backend = open_backend(setup, Shared(*buffers), answer)
+        if emulation := getattr(backend, "emulation", None):
+            emulation.sms_in_use = None
         self.calls = Calls(self.channel, backend, inputs, answer)
         bandwidth = read_bandwidth(backend.device) if setup.measure_bandwidth else None
         self.original_weights, self.original_cache = state_layout.views(state)

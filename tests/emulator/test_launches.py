@@ -50,7 +50,7 @@ def test_a_compiled_kernel_launches_again_with_its_constants_fixed():
         compiled = fill.warmup(torch.float32, 2.0, 4, grid=(1,), num_warps=2, maxnreg=96)
         assert emulation.launches == 0
         compiled[(1, 1, 1)](out, 3.0, 8, stream=torch.cuda.current_stream().cuda_stream)
-        assert (compiled.n_regs, compiled.n_spills, compiled.metadata.shared) == (96, 0, 0)
+        assert 0 < compiled.n_regs < 32 and (compiled.n_spills, compiled.metadata.shared) == (0, 0)
         assert out.tolist() == [3] * 4 + [0] * 4
         compiled[(2, 1, 1)](out.data_ptr(), 5.0, 4)
         assert out.tolist() == [5] * 8
