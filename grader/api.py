@@ -13,7 +13,7 @@ from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution, from_source
 from grader.core.verdict import UsageError
-from grader.tools.batch.batch import BatchOptions, run_batch, task_name
+from grader.tools.batch.batch import BatchOptions, run_batch, task_of
 from grader.tools.batch.submissions import each_as_one, of_source
 from grader.tools.grading import grade_solution
 
@@ -65,7 +65,7 @@ def grade_batch(
     for text in texts:
         _check_source(text)
     chosen = BatchOptions(**options)
-    submissions = [*each_as_one(given, task_name(chosen)), *map(of_source, texts)]
+    submissions = [*each_as_one(given, task_of(chosen)), *map(of_source, texts)]
     records: dict[int, Record] = {}
     for finished in run_batch(submissions, chosen):
         records |= dict.fromkeys(finished.places, finished.record)

@@ -22,7 +22,7 @@ from grader.core.text import amount
 from grader.core.verdict import Status
 from grader.host import locks
 from grader.report.escaping import inline
-from grader.tools.batch.batch import BatchOptions, run_batch, task_name
+from grader.tools.batch.batch import BatchOptions, run_batch, task_of
 from grader.tools.batch.submissions import with_folders_opened
 
 NAME_WIDTH = 40
@@ -52,7 +52,7 @@ def batch(
         scheduler=scheduler,
         own_secrets=own_secrets,
     )
-    submissions, passed_over = with_folders_opened(given, task_name(chosen), results)
+    submissions, passed_over = with_folders_opened(given, task_of(chosen), results)
     if passed_over:
         complain(f"passed over {passed_over} file(s) whose names don't end in .py")
     width = min(NAME_WIDTH, max(len(inline(submission.name)) for submission in submissions))

@@ -37,7 +37,7 @@ def compare(
     check_one_format(json, markdown)
     with spinner() as progress:
         with starting_up():
-            sides = [find_solution_at(side, load_task(options.task).name) for side in (old, new)]
+            sides = [find_solution_at(side, load_task(options.task)) for side in (old, new)]
         from grader.tools.compare import comparison
 
         result = comparison.compare(sides[0], sides[1], options, seconds, progress)

@@ -9,8 +9,8 @@ from grader.cli.options import (
     with_options,
 )
 from grader.cli.terminal import show
+from grader.core.baselines import solution_of
 from grader.core.options import Options
-from grader.core.solution import find_solution
 from grader.tools.authoring import starter
 
 
@@ -25,7 +25,7 @@ def new(
 ) -> None:
     """Copy a working solution, to change one thing at a time."""
     target, task = starter.target_for(name), options.load_task()
-    solution = starter.simplest(task, options.device) if source is None else find_solution(source, task.name)
+    solution = starter.simplest(options) if source is None else solution_of(task, source)
     entry, *siblings = starter.copy_to(solution, target)
     show(
         f"copied {solution.name} to {entry}" + (f", with {', '.join(map(str, siblings))}" if siblings else "")

@@ -14,6 +14,7 @@ from grader.core.python_source import files_under, imported_names, module_files,
 from grader.core.verdict import UsageError
 
 DEVICES = ("cuda", "cpu", "emulator")
+BASELINES = ("eager", "compiled")
 FOLDER_ENTRY = "solution.py"
 MAX_BYTES = 32 << 20
 MAX_FILES = 1000
@@ -66,6 +67,36 @@ class Solution:
         return default
 
 
+@dataclass(frozen=True)
+class Baseline(Solution):
+    """A baseline that the grader has written from the task's own code."""
+
+    given_sha256: str
+
+    @cached_property
+    def sha256(self) -> str:
+        return self.given_sha256
+
+    @cached_property
+    def imports_triton(self) -> bool:
+        """Whatever the task's code imports, a baseline is there to be timed, so it never chooses the emulator."""
+        return False
+
+
+def baseline_hashes(task_name: str) -> dict[str, str]:
+    """The hashes of a task's true baselines, by name. They need no task file, so a record can be held to them.
+
+    Those that the grader writes are hashed by what they are made from; the task's own hash covers its reference.
+    No files can have such a hash, since theirs is of bytes that hold a zero.
+    """
+    shipped, hashes = shipped_paths(task_name), {}
+    made_from = task_name
+    for name in BASELINES:
+        written = hashlib.sha256(f"{name} of {made_from}".encode()).hexdigest()
+        hashes[name] = made_from = read_solution(shipped[name]).sha256 if name in shipped else written
+    return hashes
+
+
 def find_solution(solution: str | Path, task_name: str) -> Solution:
     """A shipped solution of that task by name, or any solution by path."""
     shipped = shipped_paths(task_name)
@@ -74,7 +105,7 @@ def find_solution(solution: str | Path, task_name: str) -> Solution:
         path = shipped[solution.strip().lower()]
     try:
         if not str(solution) or not path.exists():
-            names = ", ".join(shipped) or "none"
+            names = ", ".join(dict.fromkeys([*shipped, *BASELINES]))
             raise UsageError(
                 f"no file or solution named {str(solution)!r}; those shipped for {task_name}: {names}"
             )

@@ -4,13 +4,14 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from grader.core.baselines import solution_names, solution_of
 from grader.core.options import UNCONFINED, Options
 from grader.core.record import Device
-from grader.core.solution import Solution, find_solution, read_solution, shipped_paths
+from grader.core.solution import Baseline, Solution, baseline_hashes, read_solution, shipped_paths
 from grader.core.task import Task, load_task
 from grader.core.verdict import UsageError
 from grader.host import locks, machine
@@ -34,6 +35,11 @@ class Job:
         return self.solution.name.encode(errors="replace").decode()
 
     @property
+    def is_baseline(self) -> bool:
+        """By its source, whatever its name."""
+        return self.solution.sha256 in baseline_hashes(self.task.name).values()
+
+    @property
     def timed(self) -> bool:
         return self.device != "emulator"
 
@@ -41,20 +47,30 @@ class Job:
 def make_job(solution: str | Path | Solution | None, options: Options) -> Job:
     """Find the solution, the task and the back end, or raise UsageError. None is the best shipped solution."""
     with starting_up():
-        name = load_task(options.task).name
+        task = load_task(options.task)
     if solution is None:
-        solution = best_shipped(name, options.device)
+        solution = best_shipped(options.task, options.device)
     elif not isinstance(solution, Solution):
-        solution = find_solution(solution, name)
+        solution = solution_of(task, solution)
     device = pick_device(solution, options.device)
-    confined = must_confine(solution, name, options, can_confine())
-    return Job(options.load_task(device), solution, device, options, must_confine=confined)
+    confined = must_confine(solution, task.name, options, can_confine())
+    return Job(
+        options.load_task(device), solution, device, options_for(solution, options), must_confine=confined
+    )
+
+
+def options_for(solution: Solution, options: Options) -> Options:
+    """torch.compile may compile again in any call, as when a number among the inputs first changes."""
+    if not (isinstance(solution, Baseline) and solution.name == "compiled"):
+        return options
+    return replace(options, call_timeout=max(options.call_timeout, options.build_timeout))
 
 
 def must_confine(solution: Solution, task_name: str, options: Options, possible: bool) -> bool:
-    """Only a shipped solution is trusted without the user's word. Raises UsageError if it must be, and can't."""
+    """Only the grader's own solutions are trusted unasked. Raises UsageError if it must be confined, and can't."""
     shipped = shipped_paths(task_name).get(solution.name)
-    if options.unconfined or (shipped and read_solution(shipped).sha256 == solution.sha256):
+    is_ours = isinstance(solution, Baseline) or (shipped and read_solution(shipped).sha256 == solution.sha256)
+    if options.unconfined or is_ours:
         return False
     if not possible:
         raise UsageError(
@@ -92,20 +108,19 @@ def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = 
     return cast(Device, [*choices, *solution.devices, "cpu"][0])
 
 
-def shipped_for(task_name: str, device: str = "auto") -> list[Solution]:
-    """The task's shipped solutions that can run here."""
-    solutions = map(read_solution, shipped_paths(task_name).values())
+def shipped_for(task: str | Path, device: str = "auto") -> list[Solution]:
+    """The task's shipped solutions and baselines that can run here."""
+    loaded = load_task(task)
+    solutions = (solution_of(loaded, name) for name in solution_names(loaded.name))
     runnable = ((solution, pick_device(solution, device)) for solution in solutions)
     return [solution for solution, on in runnable if on in solution.devices]
 
 
-def best_shipped(task_name: str, device: str) -> Solution:
+def best_shipped(task: str | Path, device: str) -> Solution:
     """A tuned solution before a baseline, then one that can be timed, then the highest `PREFERENCE`."""
 
     def merit(solution: Solution) -> tuple[bool, bool, int]:
         preference = solution.literal("PREFERENCE", 0)
         return preference > 0, pick_device(solution, device) != "emulator", preference
 
-    if not (solutions := shipped_for(task_name, device)):
-        raise UsageError(f"no shipped solution of {task_name} runs here; name your own")
-    return max(solutions, key=merit)
+    return max(shipped_for(task, device), key=merit)

@@ -8,8 +8,6 @@ from grader import store
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution
-from grader.core.task import load_task
-from grader.core.verdict import UsageError
 from grader.judge.job import make_job, shipped_for
 
 
@@ -29,9 +27,7 @@ def grade_shipped(
 
     Repeats go round by round, so that a slow spell of the machine falls on all solutions alike.
     """
-    entries = [(task, each) for task in tasks for each in shipped_for(load_task(task).name, options.device)]
-    if not entries:
-        raise UsageError(f"no shipped solution of that task runs here with --device {options.device}")
+    entries = [(task, each) for task in tasks for each in shipped_for(task, options.device)]
     for number, (task, solution) in enumerate(entries * repeat, start=1):
         label = f"[{number}/{len(entries) * repeat}] {solution.name}"
         record = grade_solution(solution, replace(options, task=task), prefixed(progress, label))

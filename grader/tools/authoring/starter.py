@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from grader.core import paths
-from grader.core.solution import Solution
+from grader.core.options import Options
+from grader.core.solution import Baseline, Solution
 from grader.core.task import Task
 from grader.core.verdict import UsageError
 from grader.judge.job import shipped_for
@@ -13,17 +14,16 @@ from grader.judge.job import shipped_for
 REFERENCE = "reference"
 
 
-def simplest(task: Task, device: str) -> Solution:
+def simplest(options: Options) -> Solution:
     """The plainest shipped solution that passes here. Failing that, a baseline, or the task's reference."""
 
     def order(solution: Solution) -> tuple[bool, int, int]:
         preference = solution.literal("PREFERENCE", 0)
         return not preference, preference, sum(map(len, solution.files.values()))
 
-    runnable = [
-        each for each in shipped_for(task.name, device) if find_spec("triton") or not each.imports_triton
-    ]
-    return min(runnable, key=order, default=reference_solution(task))
+    shipped = (each for each in shipped_for(options.task, options.device) if not isinstance(each, Baseline))
+    runnable = [each for each in shipped if find_spec("triton") or not each.imports_triton]
+    return min(runnable, key=order, default=reference_solution(options.load_task()))
 
 
 def reference_solution(task: Task) -> Solution:

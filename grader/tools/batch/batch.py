@@ -17,7 +17,7 @@ from grader.core.record import Record
 from grader.core.task import Task, load_task
 from grader.core.verdict import Failure, UsageError
 from grader.host import locks, machine
-from grader.judge.job import Job, must_confine, pick_device, starting_up
+from grader.judge.job import Job, must_confine, options_for, pick_device, starting_up
 from grader.tools.batch.site import Site, check_out_of_reach
 from grader.tools.batch.submissions import Submission
 
@@ -47,10 +47,10 @@ class BatchOptions(Options):
             store.check_writable(self.results)
 
 
-def task_name(options: BatchOptions) -> str:
+def task_of(options: BatchOptions) -> Task:
     """Load the task, and meanwhile start the fork server if the batch will run here."""
     with starting_up(with_fork_server=options.scheduler is None):
-        return load_task(options.task).name
+        return load_task(options.task)
 
 
 class Venue(Protocol):
@@ -114,7 +114,9 @@ class _Batch:
             device = pick_device(solution, options.device, bool(self.venue.site.gpus))
             task = self.task_on(device)
             confined = must_confine(solution, task.name, options, self.venue.site.confines)
-        return Job(task, solution, device, options, must_confine=confined, refusal=refusal)
+        return Job(
+            task, solution, device, options_for(solution, options), must_confine=confined, refusal=refusal
+        )
 
     def plan(self) -> None:
         """Hash every source before any secret is drawn, so that no source can depend on a secret."""

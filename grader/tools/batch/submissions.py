@@ -8,14 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from grader.core import paths
+from grader.core.baselines import solution_names, solution_of
 from grader.core.solution import (
     FOLDER_ENTRY,
     Solution,
     from_source,
     read_solution,
     refuse_data,
-    shipped_paths,
 )
+from grader.core.task import Task
 from grader.core.verdict import UsageError, one_line
 
 Given = str | Path | Solution
@@ -49,18 +50,18 @@ def of_source(source: str) -> Submission:
     return Submission(Path(FOLDER_ENTRY).stem, partial(from_source, source))
 
 
-def each_as_one(given: Sequence[Given], task_name: str) -> list[Submission]:
+def each_as_one(given: Sequence[Given], task: Task) -> list[Submission]:
     """A submission for each item. A file includes the siblings that it imports, unless they are items too."""
-    shipped = shipped_paths(task_name)
-    places = [None if isinstance(item, Solution) else _place(item, shipped) for item in given]
+    names = solution_names(task.name)
+    places = [None if isinstance(item, Solution) else _place(item, names) for item in given]
     others = {place.absolute() for place in places if place}
-    return [_submission(item, place, shipped, others) for item, place in zip(given, places, strict=True)]
+    return [_submission(item, place, task, others) for item, place in zip(given, places, strict=True)]
 
 
-def with_folders_opened(given: Sequence[str], task_name: str, results: Path) -> tuple[list[Submission], int]:
+def with_folders_opened(given: Sequence[str], task: Task, results: Path) -> tuple[list[Submission], int]:
     """As `each_as_one`, but a folder with no solution.py holds many. Also count the files that were passed over."""
     found, passed_over = [], 0
-    for submission in each_as_one(given, task_name):
+    for submission in each_as_one(given, task):
         folder = submission.path
         if not (folder and os.path.isdir(folder) and _holds_many(folder, alone=len(given) == 1)):  # noqa: PTH112
             found.append(submission)
@@ -77,9 +78,9 @@ def with_folders_opened(given: Sequence[str], task_name: str, results: Path) -> 
     return found, passed_over
 
 
-def _place(item: str | Path, shipped: dict[str, Path]) -> Path | None:
+def _place(item: str | Path, names: list[str]) -> Path | None:
     """The item's path, or None if it is a shipped solution's name."""
-    if isinstance(item, str) and item.strip().lower() in shipped:
+    if isinstance(item, str) and item.strip().lower() in names:
         return None
     if not str(item) or not os.path.lexists(path := paths.expanded(item)):
         raise UsageError(f"no file, folder or shipped solution named {str(item)[:200]!r}")
@@ -89,12 +90,11 @@ def _place(item: str | Path, shipped: dict[str, Path]) -> Path | None:
     return path
 
 
-def _submission(item: Given, place: Path | None, shipped: dict[str, Path], others: set[Path]) -> Submission:
+def _submission(item: Given, place: Path | None, task: Task, others: set[Path]) -> Submission:
     if isinstance(item, Solution):
         return Submission(item.name, lambda: item)
     if place is None:
-        path = shipped[str(item).strip().lower()]
-        return Submission(path.stem, partial(read_solution, path))
+        return Submission(str(item).strip().lower(), partial(solution_of, task, item))
     return Submission(_name(place), partial(_read_without, place, others), place)
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from grader.core import paths
-from grader.core.solution import Solution, find_solution, read_solution, shipped_paths
+from grader.core.baselines import solution_of
+from grader.core.solution import Solution, read_solution, shipped_paths
+from grader.core.task import Task
 from grader.core.verdict import UsageError
 
 
@@ -63,16 +65,16 @@ def find_revision(name: str, near: Path) -> Revision:
         raise UsageError(f"unknown revision {name!r}: the repository in {root} has no such commit") from None
 
 
-def find_solution_at(text: str, task_name: str) -> Solution:
+def find_solution_at(text: str, task: Task) -> Solution:
     """A solution by name or path, as it is; or, given NAME@REVISION, as it was."""
     splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "@" and at]
     if not splits or os.path.lexists(paths.expanded(text)):
-        return find_solution(text, task_name)
+        return solution_of(task, text)
     # Both a path and a revision may hold an @.
     name, revision = next((split for split in reversed(splits) if os.path.lexists(split[0])), splits[0])
     path, plain = paths.expanded(name), name.strip().lower()
-    if plain in shipped_paths(task_name) or (plain.isidentifier() and not os.path.lexists(path)):
-        path = paths.SOLUTIONS / task_name / f"{plain}.py"
+    if plain in shipped_paths(task.name) or (plain.isidentifier() and not os.path.lexists(path)):
+        path = paths.SOLUTIONS / task.name / f"{plain}.py"
     with find_revision(revision, path).copy_of(path) as copy:
         if not copy.exists():
             raise UsageError(f"there is no {name} at the revision {revision!r}")

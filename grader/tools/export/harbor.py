@@ -16,13 +16,13 @@ import jinja2
 import tomli_w
 
 from grader.core import paths
+from grader.core.baselines import solution_of
 from grader.core.neighbours import top_names
 from grader.core.options import Options, one_of
-from grader.core.solution import FOLDER_ENTRY, Solution, find_solution
+from grader.core.solution import FOLDER_ENTRY, Solution
 from grader.core.task import Task
 from grader.core.verdict import UsageError
-from grader.judge.job import best_shipped, shipped_for
-from grader.tools.authoring.starter import reference_solution
+from grader.judge.job import best_shipped
 from grader.tools.authoring.statement import statement
 
 IMAGES = {"cuda": "nvidia/cuda:13.0.2-devel-ubuntu24.04", "cpu": "ubuntu:24.04"}
@@ -118,12 +118,7 @@ class Export:
 
 def plan_export(options: Options, solution: str | None, image: str | None, allow_unconfined: bool) -> Export:
     device, task = one_of(options.device, list(IMAGES), "an export's device"), options.load_task()
-    if solution is not None:
-        oracle = find_solution(solution, task.name)
-    else:
-        oracle = (
-            best_shipped(task.name, device) if shipped_for(task.name, device) else reference_solution(task)
-        )
+    oracle = best_shipped(options.task, device) if solution is None else solution_of(task, solution)
     if device not in oracle.devices:
         raise UsageError(f"{oracle.name} doesn't run on {device}; name another with --solution")
     return Export(task, device, oracle, image or IMAGES[device], allow_unconfined)
