@@ -46,8 +46,8 @@ def leaderboard(
     all_tasks: Annotated[bool, Option("--all-tasks", help="With --grade: those of every task.")] = False,
     repeat: Annotated[int, Option(min=1, metavar="N", help="With --grade: grade each N times.")] = 1,
 ) -> None:
-    """Rank the solutions in the records, on one board for each task, cfg and hardware."""
-    from grader.report import tables
+    """Rank the solutions in the records, on one board for each task, shape and hardware, and over the suite."""
+    from grader.report import suite_tables, tables
     from grader.report.leaderboard import PAGE, chart_format, make_leaderboard
 
     check_one_format(json, markdown)
@@ -64,7 +64,7 @@ def leaderboard(
     tasks = list(shipped_tasks()) if all_tasks else [task or DEFAULT_TASK]
     statuses = _grade(tasks, repeat, options, results) if grade else []
 
-    found = make_leaderboard(*find_records(None if published else results, task), latest)
+    found = make_leaderboard(*find_records(None if published else results, task), latest, one_task=task is not None)
     for damage in found.damaged[:MAX_DAMAGED_NAMED]:
         complain(f"skipped {damage}")
     if chart:
@@ -77,6 +77,9 @@ def leaderboard(
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
         for board in found.boards:
             show(tables.for_terminal(board, top, width))
+            print()
+        for summary in found.summaries:
+            show(suite_tables.for_terminal(summary, top))
             print()
         for remark in found.remarks:
             show(remark)

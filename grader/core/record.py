@@ -1,5 +1,6 @@
 """The record of one grade. docs/records.md describes each key."""
 
+import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from statistics import median
@@ -7,12 +8,16 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.verdict import Status
 
 Device = Literal["cuda", "cpu", "emulator"]
 HandOverName = Literal["sealed", "plain"]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
+Size = Literal["full", "small"]
+BASELINES = ("eager", "compiled")
+GATE_SCORE, PASS_SCORE = 0.1, 0.3
 
 
 class Launches(Struct, frozen=True):
@@ -85,11 +90,17 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
     format: ClassVar[int] = 2
     task: str
     solution: str
+    shape: str = DEFAULT_SHAPE
+    size: Size | None = None  # None if `--set` changed it
     cfg: dict[str, Any]
+    batch: int | None = None
+    prefill_len: int | None = None
+    max_seq: int | None = None
     device: Device
     status: Status
     reason: str
     reward: Amount | None
+    score: Annotated[float, Meta(ge=0, le=1)] | None = None
     call_us: Positive | None = None
     device_us: Amount | None = None
     round_trip_us: Amount | None = None
@@ -105,8 +116,12 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
     created: Annotated[datetime, Meta(tz=True)]
     solution_sha256: str
     task_sha256: str
+    is_baseline: bool | None = None  # by its source, whatever its name
+    task_shapes: list[str] = []
     terms: Terms
+    once_bytes: Amount | None = None
     read_bandwidth: Positive | None = None
+    peak_flops: Positive | None = None
     samples: Samples = Samples()
     launches: list[list[Launches]] = []
     notes: list[str] = []
@@ -125,6 +140,10 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
             raise ValueError(f"the reward {self.reward} contradicts the status and the time")
         self._check_samples()
 
+    def check_score(self) -> None:
+        if self.score is not None and ((earned := self.earned_score) is None or abs(self.score - earned) > 1e-9):
+            raise ValueError(f"the score {self.score} contradicts the status, the time and the limit")
+
     def _check_samples(self) -> None:
         trips, empty = self.samples.round_trip_us, self.samples.empty_round_trip_us
         if self.call_us != (call_time(trips, empty) if trips and empty else None):
@@ -136,6 +155,32 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
         return max(
             self.samples.round_trip_us, self.samples.empty_round_trip_us, key=lambda us: median(us or [0])
         )
+
+    @property
+    def limit_us(self) -> float | None:
+        """The empty call, plus the longer of reading each byte once and of doing the FLOPs at the device's peak."""
+        if not self.samples.empty_round_trip_us:
+            return None
+        reading = (self.once_bytes or 0) / (self.read_bandwidth or math.inf)
+        computing = (self.terms.flops or 0) / (self.peak_flops or math.inf)
+        return median(self.samples.empty_round_trip_us) + 1e6 * max(reading, computing)
+
+    @property
+    def earned_score(self) -> float | None:
+        """The rule for `score`, which records from before there was one don't hold."""
+        if self.status is Status.ERROR or self.replayed:
+            return None
+        if self.status is not Status.PASS:
+            return GATE_SCORE if self.status is Status.GATE else 0.0
+        if not (self.call_us and self.limit_us):
+            return PASS_SCORE
+        return PASS_SCORE + (1 - PASS_SCORE) * min(1, self.limit_us / self.call_us)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The cfg; and `batch`, `prefill_len` and `max_seq` where the task makes use of them."""
+        others = (("batch", self.batch, 1), ("prefill_len", self.prefill_len, 0), ("max_seq", self.max_seq, 1))
+        return self.cfg | {key: value for key, value, unused in others if value not in (None, unused)}
 
     @property
     def confined(self) -> bool:
@@ -153,7 +198,7 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
 
     @property
     def bandwidth_share(self) -> float | None:
-        """Of the bandwidth measured in this same grade, since a shared machine's changes by the minute."""
+        """Of this grade's own `read_bandwidth`, since a shared machine's changes by the minute."""
         achieved = self.achieved_bandwidth
         return achieved / self.read_bandwidth if achieved and self.read_bandwidth else None
 

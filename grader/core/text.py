@@ -30,3 +30,8 @@ def told_apart(one: float, other: float, digits: int) -> tuple[str, str]:
     while digits < 17 and one != other and f"{one:.{digits}g}" == f"{other:.{digits}g}":
         digits += 1
     return f"{one:.{digits}g}", f"{other:.{digits}g}"
+
+
+def beside_limit(error: float, limit: float, remark: str = "") -> str:
+    """As in "0.1004, limit 0.1". The two read alike only if they are equal."""
+    return f"{told_apart(error, limit, digits=2)[0]}{remark}, limit {told_apart(limit, error, digits=12)[0]}"

@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 from statistics import median
 from typing import Any
 
-from grader.core.record import HandOverName, Hardware, Record, Samples, Terms, call_time, reward_for
+from msgspec.structs import replace
+
+from grader.core.record import HandOverName, Hardware, Record, Samples, Size, Terms, call_time, reward_for
 from grader.core.verdict import Failure, Status
 from grader.host import gpus, machine
-from grader.judge import gates
+from grader.judge import bandwidth, gates
 from grader.judge.hand_over import Timing
 from grader.judge.job import Job
+from grader.judge.peak_flops import peak_flops
 from grader.judge.privacy import scrub
 from grader.judge.problem import Problem
 from grader.judge.run import Run, Trace
@@ -19,7 +22,10 @@ from grader.wire.protocol import Started
 MAX_REASON = 500
 _NOTES = {
     "cpu": "a pass on the CPU proves nothing about GPU launches: NumPy and Numba count as no kernel",
-    "emulator": "emulated on the CPU: the answers and launches were checked, and nothing was timed",
+    "emulator": (
+        "emulated on the CPU: answers, launches and the order between blocks were checked; not checked are the speed,"
+        " races among one block's threads, and inputs or sizes that weren't run"
+    ),
 }
 
 
@@ -45,7 +51,8 @@ class Evidence:
             run.why_plain,
             run.empty_calls_us,
         )
-        self.bandwidth = self.bandwidth or (self.started.read_bandwidth if self.started else None)
+        if self.started and not self.bandwidth:
+            self.bandwidth = bandwidth.of_grade(run.job, self.started.read_bandwidth)
         self.output = run.worker.output if hasattr(run, "worker") else self.output
         self.hand_over = run.hand_over.name if hasattr(run, "hand_over") else None
 
@@ -60,10 +67,15 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
     reason = failure.reason if failure else f"all {found.calls} answers are right, and the gates hold"
     started, times = found.started or Started([], None, {}, None), _times(job, found)
     gpu = gpus.chosen(job.gpu) if job.device == "cuda" else None
-    return Record(
+    record = Record(
         task=spec.name,
         solution=job.label,
+        shape=job.task.shape,
+        size=_size(job),
         cfg=spec.cfg,
+        batch=spec.batch,
+        prefill_len=spec.prefill_len,
+        max_seq=spec.max_seq,
         device=job.device,
         status=status,
         reason=scrub(" ".join(reason[: 4 * MAX_REASON].split()))[:MAX_REASON],
@@ -77,8 +89,12 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         created=datetime.now(UTC),
         solution_sha256=job.solution.sha256,
         task_sha256=job.task.sha256,
+        task_shapes=job.task.shapes,
         terms=terms_of(job),
+        # A task may count a byte each time that it is used, but a call can't need more than there are.
+        once_bytes=min(spec.bytes_per_step, problem.held_bytes) if times else None,
         read_bandwidth=found.bandwidth,
+        peak_flops=peak_flops(gpu.name) if gpu else None,
         launches=calls,
         notes=[scrub(note) for note in _notes(job, problem, found, status)],
         traceback=scrub(failure.detail[-8000:]) if failure else "",
@@ -87,6 +103,13 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         hardware=Hardware(machine.cpu_name(), machine.cores(), started.gpu or (gpu.name if gpu else None)),
         toolchain=machine.toolchain() | started.toolchain,
     )
+    return replace(record, score=record.earned_score)
+
+
+def _size(job: Job) -> Size | None:
+    if job.options.set:
+        return None
+    return "small" if job.options.size == "small" or not (job.options.size or job.timed) else "full"
 
 
 def _times(job: Job, found: Evidence) -> dict[str, Any]:

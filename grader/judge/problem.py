@@ -122,6 +122,12 @@ class Problem:
             self.expected(self.turns(1))
         return cast(tensors.Layout, self._answer_layout)
 
+    @property
+    def held_bytes(self) -> int:
+        """Of the weights, the cache, and one call's inputs and answer."""
+        layouts = tensors.layout_of((self.weights, self.kv_cache)), self.inputs_layout, self.answer_layout
+        return sum(place.nbytes for layout in layouts for place in layout.places)
+
     def packed_inputs(self, turn: Turn) -> tuple[np.ndarray, bytes]:
         """A call's tensors in a flat buffer, and its other arguments, pickled."""
         with_tensors, numbers = _split(self.inputs(turn))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from grader.core.text import told_apart
+from grader.core.text import beside_limit
 from grader.judge.huge_numbers import ceilings
 
 PIECE = 1 << 16  # numbers that are widened at a time, so that the wide copies stay in the cache
@@ -80,10 +80,8 @@ def check_tensor(got: Tensor, expected: Tensor, error: float, tol: float) -> str
 
 
 def _too_far(got: Tensor, expected: Tensor, error: float, tol: float) -> str:
-    shown, _ = told_apart(error, tol, digits=2)
-    if ceilings_of(expected) and _error_below(math.inf, got, expected)[0] < error:
-        shown += " with the huge numbers left out"
-    return f"error {shown}, limit {tol:.15g}"
+    without_huge = ceilings_of(expected) and _error_below(math.inf, got, expected)[0] < error
+    return f"error {beside_limit(error, tol, ' with the huge numbers left out' if without_huge else '')}"
 
 
 def _error_below(ceiling: float, got: Tensor, expected: Tensor) -> tuple[float, float]:

@@ -195,7 +195,7 @@ def _frame(
     figure = Figure((_WIDTH, total))
     FigureCanvasAgg(figure)
     axes = figure.add_axes((left / _WIDTH, below / total, 1 - (left + right) / _WIDTH, height / total))
-    heading, where = inline(heading, 70), inline(f"{board.task} on {board.hardware}", 100)
+    heading, where = inline(heading, 70), inline(tables.subject(board), 100)
     figure.text(0.015, 1 - 0.3 / total, heading, size=13, weight="bold")
     figure.text(0.015, 1 - 0.53 / total, where, size=9.5, color=FAINT)
     return Chart(f"{heading}: {tables.title(board)}", figure), axes

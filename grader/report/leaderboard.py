@@ -3,15 +3,17 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from grader import store
-from grader.core.task import DEFAULT_TASK
+from grader.core.task import DEFAULT_TASK, shipped_tasks
+from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.verdict import UsageError
-from grader.report import escaping, tables
+from grader.report import escaping, suite_tables, tables
 from grader.report.standings import Board, make_boards
+from grader.report.suite import Summary, make_summaries
 
 PAGE, MARKDOWN, CSV = "index.html", "leaderboard.md", "leaderboard.csv"
 CHART_FORMATS = ("png", "svg")
@@ -20,26 +22,31 @@ CHART_FORMATS = ("png", "svg")
 @dataclass(frozen=True)
 class Leaderboard:
     boards: list[Board]
+    summaries: list[Summary]
     remarks: list[str]
     damaged: list[str]
 
     def as_values(self) -> dict[str, Any]:
         return {
             "boards": [*map(tables.as_values, self.boards)],
+            "suite": [*map(asdict, self.summaries)],
             "remarks": self.remarks,
             "damaged": self.damaged,
         }
 
     def as_markdown(self, top: int = 0) -> str:
         boards = (tables.as_markdown(board, top) for board in self.boards)
-        return "\n\n".join([*boards, *map(escaping.markdown, self.remarks)])
+        summaries = (suite_tables.as_markdown(summary, top) for summary in self.summaries)
+        return "\n\n".join([*boards, *summaries, *map(escaping.markdown, self.remarks)])
 
     def write(self, folder: Path) -> None:
         """Write the page, the tables and each board's charts."""
         from grader.report import charts, page
 
         (folder / "charts").mkdir(parents=True, exist_ok=True)
-        sections, text = [], ["# megaspec leaderboard", *map(escaping.markdown, self.remarks)]
+        sections = [page.summary_section(summary, place) for place, summary in enumerate(self.summaries, 1)]
+        text = ["# megaspec leaderboard", *map(escaping.markdown, self.remarks)]
+        text += map(suite_tables.as_markdown, self.summaries)
         for board in self.boards:
             slug, drawn = _slug(board), []
             text.append(tables.as_markdown(board))
@@ -71,8 +78,8 @@ def chart_format(path: Path) -> str:
     return format
 
 
-def make_leaderboard(local: store.Found | None, published: store.Found, latest: bool = False) -> Leaderboard:
-    """`local` is None where only the published records were asked for."""
+def make_leaderboard(local: store.Found | None, published: store.Found, latest: bool = False, one_task: bool = False) -> Leaderboard:
+    """`local` is None where only the published records were asked for. Those of one task make no summary."""
     own = local or store.Found()
     boards = sorted(make_boards(own.records, published.records, latest), key=_place)
     damaged = list(dict.fromkeys(map(str, own.damaged + published.damaged)))
@@ -85,7 +92,7 @@ def make_leaderboard(local: store.Found | None, published: store.Found, latest: 
         remarks.append(f"Grades that ended in error or unsupported are left out: {left_out:,}.")
     if damaged:
         remarks.append(f"Damaged records were skipped: {len(damaged):,}.")
-    return Leaderboard(boards, remarks, damaged)
+    return Leaderboard(boards, [] if one_task else make_summaries(boards, list(shipped_tasks())), remarks, damaged)
 
 
 def _place(board: Board) -> tuple[Any, ...]:
@@ -97,6 +104,7 @@ def _place(board: Board) -> tuple[Any, ...]:
         task,
         device,
         -board.format,
+        (board.shape != DEFAULT_SHAPE, board.shape),
         -len(board.rows),
         board.hardware,
         -board.terms.bytes,
@@ -115,6 +123,7 @@ def _slug(board: Board) -> str:
         board.terms.metric,
         board.terms.work,
         board.format,
+        *([] if board.shape == DEFAULT_SHAPE else [board.shape]),
     ]
     digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:8]
     return "-".join([*re.findall("[a-z0-9]+", f"{board.task[:40]} {board.device}".lower()), digest])

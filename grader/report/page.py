@@ -8,9 +8,10 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from grader.report import tables
+from grader.report import suite_tables, tables
 from grader.report.escaping import inline
 from grader.report.standings import Board
+from grader.report.suite import Summary
 
 MAX_ROWS = 1000  # of a board; a browser sorts more than that slowly
 
@@ -23,9 +24,24 @@ def section(board: Board, slug: str, charts: Sequence[tuple[str, bytes]]) -> dic
         "title": tables.title(board),
         "subtitle": tables.subtitle(board),
         "columns": tables.columns(board),
-        "rows": rows,
+        "rows": [("first" if row.rank == 1 else "ranked" if row.rank else "unranked", row) for row in rows],
         "hidden": len(board.rows) - len(rows),
+        "rest_in": "leaderboard.csv",
         "charts": [(description, b64encode(svg).decode()) for description, svg in charts],
+    }
+
+
+def summary_section(summary: Summary, place: int) -> dict[str, Any]:
+    rows, hidden = suite_tables.leading(summary, MAX_ROWS)
+    return {
+        "slug": f"suite-{place}",
+        "title": suite_tables.title(summary),
+        "subtitle": suite_tables.subtitle(summary),
+        "columns": suite_tables.COLUMNS,
+        "rows": [("first" if row is summary.best else "ranked", row) for row in rows],
+        "hidden": hidden,
+        "rest_in": "leaderboard.md",
+        "charts": [],
     }
 
 

@@ -5,13 +5,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from datetime import datetime
+from statistics import median, median_low
 from typing import Any
 
-from grader.core.record import Device, Record, Terms
+from grader.core.record import BASELINES, Device, Record, Size, Terms
 from grader.core.verdict import Status
 
-BASELINE = "eager"
 _Z_95 = 1.96
 MOST_SHARED_GAP = 0.1  # a row that is slower by more than this never shares a rank, however noisy either is
 
@@ -29,7 +29,9 @@ class Row:
     grades: int
     eligible: bool  # whether it may have a rank
     confined: bool  # in all its grades
+    is_baseline: bool
     rank: int | None = None
+    score: float | None = None
     rate: float | None = None
     rate_low: float | None = None
     rate_high: float | None = None
@@ -44,11 +46,15 @@ class Row:
 
 @dataclass
 class Board:
-    """The grades that can be compared: one task, one version of its checks, one cfg, one hardware, one clock."""
+    """The grades that can be compared: one task, one version of its checks, one shape and cfg, one hardware, one clock."""
 
     task: str
     task_sha256: str
+    shape: str
+    shapes: list[str]  # all that the task has
+    size: Size | None
     cfg: dict[str, Any]
+    settings: dict[str, Any]
     device: Device
     hardware: str
     terms: Terms
@@ -57,7 +63,14 @@ class Board:
     rows: list[Row]
     history: dict[str, list[Row]]  # the timed versions of each solution that has several, oldest first
     format: int  # of its records; times in format 1 came from another clock
+    last_graded: datetime
     published: bool = False
+
+    @property
+    def baseline(self) -> Row | None:
+        """The faster of the baselines, which speed-ups are measured against."""
+        timed = (row for row in self.rows if row.is_baseline and row.rate)
+        return max(timed, key=lambda row: row.rate or 0, default=None)
 
     @property
     def yardsticks_us(self) -> dict[str, float]:
@@ -75,7 +88,8 @@ class Board:
         """The first rows, and the baseline wherever it stands. A count of 0 gives all."""
         if not count:
             return self.rows
-        return self.rows[:count] + [row for row in self.rows[count:] if row.solution == BASELINE][:1]
+        baseline = self.baseline
+        return self.rows[:count] + [row for row in self.rows[count:] if row is baseline]
 
 
 def make_boards(
@@ -102,6 +116,7 @@ def _board_key(record: Record) -> tuple[Any, ...]:
     return (
         record.task,
         record.task_sha256,
+        record.shape,
         cfg,
         record.device,
         _hardware(record),
@@ -127,17 +142,17 @@ def _board(records: list[Record], published: bool, latest: bool) -> Board:
         rows = [row for row in rows if current[row.solution] == row.source]
     _number_versions(rows)
     bandwidth = _median(record.read_bandwidth for record in records)
-    # The quickest row named eager, so that submitting a slow one can't inflate the speed-ups.
-    baseline = max((row.rate for row in rows if row.solution == BASELINE and row.rate), default=None)
-    for row in rows:
-        if row.rate and baseline:
-            row.speedup = row.rate / baseline
     rows.sort(key=lambda row: (not row.eligible, -(row.rate or 0), row.status is not Status.PASS, row.label))
     _rank(rows)
-    return Board(
+    sizes = {record.size for record in records}
+    board = Board(
         task=newest.task,
         task_sha256=newest.task_sha256,
+        shape=newest.shape,
+        shapes=newest.task_shapes or [newest.shape],
+        size="full" if "full" in sizes else "small" if "small" in sizes else None,
         cfg=newest.cfg,
+        settings=newest.settings,
         device=newest.device,
         hardware=_hardware(newest),
         terms=newest.terms,
@@ -146,8 +161,13 @@ def _board(records: list[Record], published: bool, latest: bool) -> Board:
         rows=rows,
         history={name: timed for name, timed in versions.items() if len(timed) > 1},
         format=newest.format,
+        last_graded=newest.created,
         published=published,
     )
+    if (baseline := board.baseline) and baseline.rate:
+        for row in rows:
+            row.speedup = row.rate and row.rate / baseline.rate
+    return board
 
 
 def _rows(records: Sequence[Record]) -> Iterator[Row]:
@@ -176,6 +196,8 @@ def _row(records: list[Record], version: int, barred_by: Record | None) -> Row:
         status=telling.status,
         note=_note(telling, failed, grades),
         confined=all(record.confined for record in grades),
+        is_baseline=any(map(_is_baseline, records)),
+        score=_score(grades, bool(barred_by)),
         grades=len(grades),
         eligible=passes and bool(telling.reward),
         kernels_per_call=_median(record.kernels_per_call for record in grades),
@@ -186,6 +208,17 @@ def _row(records: list[Record], version: int, barred_by: Record | None) -> Row:
         _add_times(row, timed, failures=len(failed) if passes else 0)
         row.bandwidth_share = _median(record.bandwidth_share for record in timed)
     return row
+
+
+def _is_baseline(record: Record) -> bool:
+    """Older records don't say, and go by their name."""
+    return record.solution in BASELINES if record.is_baseline is None else record.is_baseline
+
+
+def _score(grades: Sequence[Record], barred: bool) -> float | None:
+    """The lower of two middle scores, so that, as for a rank, most grades must pass."""
+    scores = [record.score for record in grades if record.score is not None]
+    return (0.0 if barred else median_low(scores)) if scores else None
 
 
 def _note(telling: Record, failed: Sequence[Record], grades: Sequence[Record]) -> str:

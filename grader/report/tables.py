@@ -3,24 +3,27 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.text import amount, bandwidth, duration
 from grader.report import escaping
-from grader.report.standings import BASELINE, Board, Row
+from grader.report.standings import Board, Row
 
-_NAME_WIDTH = 40
+R = TypeVar("R")
+NAME_WIDTH = 40
 _ROW_KEYS = (
-    *("rank", "solution", "version", "source", "status", "grades", "rate", "rate_low", "rate_high"),
+    *("rank", "solution", "version", "source", "status", "grades", "score", "rate", "rate_low", "rate_high"),
     *(
         "call_us",
         "device_us",
         "speedup",
+        "is_baseline",
         "bandwidth_share",
         "kernels_per_call",
         "rel_error",
@@ -31,17 +34,17 @@ _ROW_KEYS = (
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(Generic[R]):
     heading: str
-    value: Callable[[Row], Any]  # what it sorts by; None leaves the cell empty
+    value: Callable[[R], Any]  # what it sorts by; None leaves the cell empty
     format: Callable[[Any], str] = escaping.inline
     is_text: bool = False
 
-    def cell(self, row: Row) -> str:
+    def cell(self, row: R) -> str:
         return "" if (value := self.value(row)) is None else self.format(value)
 
 
-_NOTE = Column("note", lambda row: row.note or None, is_text=True)
+_NOTE: Column[Row] = Column("note", lambda row: row.note or None, is_text=True)
 
 
 def _margin(row: Row) -> float | None:
@@ -50,16 +53,18 @@ def _margin(row: Row) -> float | None:
     return max(row.rate - row.rate_low, row.rate_high - row.rate) / row.rate
 
 
-def columns(board: Board) -> list[Column]:
+def columns(board: Board) -> list[Column[Row]]:
     """Those in which some row has a value."""
-    every = [
+    baseline = escaping.inline(board.baseline.solution, NAME_WIDTH) if board.baseline else ""
+    every: list[Column[Row]] = [
         Column("rank", lambda row: row.rank, str),
         Column("solution", lambda row: row.label, is_text=True),
         Column(escaping.inline(board.terms.metric), lambda row: row.rate, amount),
         Column("±", _margin, lambda share: f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"),
         Column("per call", lambda row: row.call_us, duration),
         Column("on device", lambda row: row.device_us, duration),
-        Column(f"vs {BASELINE}", lambda row: row.speedup, lambda times: f"{amount(times)}×"),
+        Column(f"vs {baseline}", lambda row: row.speedup, lambda times: f"{amount(times)}×"),
+        Column("score", lambda row: row.score, "{:.3f}".format),
         Column("of bandwidth", lambda row: row.bandwidth_share, "{:.0%}".format),
         Column("kernels", lambda row: row.kernels_per_call, amount),
         Column("error", lambda row: row.rel_error, "{:.2g}".format),
@@ -69,24 +74,31 @@ def columns(board: Board) -> list[Column]:
     return [column for column in every if any(column.value(row) is not None for row in board.rows)]
 
 
+def subject(board: Board) -> str:
+    shape = "" if board.shape == DEFAULT_SHAPE else f", shape {board.shape},"
+    return f"{board.task}{shape} on {board.hardware}"
+
+
 def title(board: Board) -> str:
-    return escaping.inline(f"{board.task} on {board.hardware}{' (published)' if board.published else ''}")
+    return escaping.inline(f"{subject(board)}{' (published)' if board.published else ''}")
 
 
 def subtitle(board: Board) -> str:
-    parts = [", ".join(f"{key}={value}" for key, value in board.cfg.items())]
+    parts = [f"shape {board.shape}" if len(board.shapes) > 1 else ""]
+    parts.append(", ".join(f"{key}={value}" for key, value in board.settings.items()))
     if board.read_bandwidth:
         parts.append(f"measured bandwidth {bandwidth(board.read_bandwidth)}")
     if board.format == 1:
         parts.append("record format 1, timed by the worker's clock")
-    return escaping.inline("; ".join(filter(None, [*parts, f"checks {board.task_sha256[:7]}"])))
+    parts += [f"checks {board.task_sha256[:7]}", f"last graded {board.last_graded:%Y-%m-%d}"]
+    return escaping.inline("; ".join(filter(None, parts)))
 
 
 def for_terminal(board: Board, top: int, width: int) -> RenderableType:
     """Notes go under the table, and so do the last columns of one that is too wide: no figure is cut short."""
     rows = board.leading(top)
     cells = {
-        column.heading: [escaping.inline(column.cell(row), _NAME_WIDTH) or "-" for row in rows]
+        column.heading: [escaping.inline(column.cell(row), NAME_WIDTH) or "-" for row in rows]
         for column in columns(board)
         if column is not _NOTE
     }
@@ -100,7 +112,7 @@ def for_terminal(board: Board, top: int, width: int) -> RenderableType:
             texts = (Text(cells[heading][place]) for heading in headings)
             table.add_row(*texts, style="bold" if row.rank == 1 else "")
         parts.append(table)
-    notes = [f"{escaping.inline(row.label, _NAME_WIDTH)}: {_NOTE.cell(row)}" for row in rows if row.note]
+    notes = [f"{escaping.inline(row.label, NAME_WIDTH)}: {_NOTE.cell(row)}" for row in rows if row.note]
     if hidden := len(board.rows) - len(rows):
         notes.append(f"and {hidden:,} more; --top 0 shows all")
     return Group(*parts, *(Text(note, style="dim") for note in notes))
@@ -118,22 +130,26 @@ def _fitted(cells: dict[str, list[str]], width: int) -> list[list[str]]:
 
 
 def as_markdown(board: Board, top: int = 0) -> str:
-    shown, rows = columns(board), board.leading(top)
+    rows = board.leading(top)
+    return markdown_of(title(board), subtitle(board), columns(board), rows, len(board.rows) - len(rows))
+
+
+def markdown_of(heading: str, about: str, shown: Sequence[Column[R]], rows: Sequence[R], hidden: int) -> str:
     table = escaping.markdown_table(
         [column.heading for column in shown],
         ([column.cell(row) for column in shown] for row in rows),
         left=[place for place, column in enumerate(shown) if column.is_text],
     )
-    parts = [f"### {escaping.markdown(title(board))}", escaping.markdown(subtitle(board)), table]
-    if hidden := len(board.rows) - len(rows):
-        parts.append(f"And {hidden:,} more.")
-    return "\n\n".join(parts)
+    more = [f"And {hidden:,} more."] if hidden else []
+    return "\n\n".join([f"### {escaping.markdown(heading)}", escaping.markdown(about), table, *more])
 
 
 def as_values(board: Board) -> dict[str, Any]:
     return {
         "task": board.task,
         "task_sha256": board.task_sha256,
+        "shape": board.shape,
+        "size": board.size,
         "cfg": board.cfg,
         "device": board.device,
         "hardware": board.hardware,

@@ -7,7 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from grader.core.record import Record
-from grader.core.text import amount, bandwidth, duration, printable, told_apart
+from grader.core.task_settings import DEFAULT_SHAPE
+from grader.core.text import amount, bandwidth, beside_limit, duration, printable, told_apart
 from grader.core.verdict import Status
 
 OUTPUT_LINES = 15
@@ -34,7 +35,13 @@ def verdict(record: Record) -> RenderableType:
 def _rows(record: Record) -> Iterator[tuple[str, str]]:
     terms = record.terms
     yield "solution", f"{record.solution}, on {record.device} ({record.hardware.name})"
-    yield "task", f"{record.task} ({', '.join(f'{key}={value}' for key, value in record.cfg.items())})"
+    shape = "" if record.shape == DEFAULT_SHAPE else f", shape {record.shape}"
+    settings = ", ".join(f"{key}={value}" for key, value in record.settings.items())
+    yield "task", f"{record.task}{shape} ({settings})"
+    if record.score is not None:
+        timed = record.status is Status.PASS and record.limit_us
+        best = f"; 1 is for a call of {duration(record.limit_us or 0)} or less" if timed else ""
+        yield "score", f"{record.score:.3f}{best}"
     if record.call_us and record.rate:
         yield "speed", f"{amount(record.rate)} {terms.metric}" + ("" if record.reward else ", unranked")
         on_device = f", {duration(record.device_us)} of it in kernels" if record.device_us else ""
@@ -48,20 +55,17 @@ def _rows(record: Record) -> Iterator[tuple[str, str]]:
                 f"{record.hand_over}; an empty call takes {duration(record.empty_call_us)}{hidden}",
             )
     if record.rel_error is not None:
-        shown, _ = told_apart(record.rel_error, terms.tol, digits=2)
-        yield "error", f"{shown} at worst, limit {terms.tol:.15g}"
+        yield "error", beside_limit(record.rel_error, terms.tol, " at worst")
     if record.kernels_per_call is not None:
         yield "kernels", f"{record.kernels_per_call:g} per call, limit {terms.max_kernels:g}"
-    if record.kernels_per_call:
-        yield (
-            "dominant",
-            f"{record.dominant_share:.1%} of kernel time, at least {terms.min_dominant_share:.0%}",
-        )
+    if record.kernels_per_call and record.dominant_share is not None:
+        share, least = told_apart(100 * record.dominant_share, 100 * terms.min_dominant_share, digits=3)
+        yield "dominant", f"{share}% of kernel time, at least {least}%"
     if achieved := record.achieved_bandwidth:
         text = bandwidth(achieved)
-        if (share := record.bandwidth_share) and record.read_bandwidth:
-            text += f", {share:.0%} of the measured {bandwidth(record.read_bandwidth)}"
-            text += " (it reads some bytes once for several uses)" if share > 1 else ""
+        if (used := record.bandwidth_share) and record.read_bandwidth:
+            text += f", {used:.0%} of the measured {bandwidth(record.read_bandwidth)}"
+            text += " (it reads some bytes once for several uses)" if used > 1 else ""
         yield "bandwidth", text
     for note in record.notes:
         yield "note", note

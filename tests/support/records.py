@@ -5,6 +5,8 @@ import itertools
 import random
 from datetime import UTC, datetime, timedelta
 
+from msgspec.structs import replace
+
 from grader.core.record import Hardware, Record, Samples, Terms, reward_for
 from grader.core.verdict import Status
 
@@ -22,6 +24,8 @@ def make_record(solution="mine", call_us=100.0, status="pass", source="", noise=
     fields = {
         "task": "instruction-interpreter-dispatch",
         "cfg": {"d": 1024, "n_instr": 512},
+        "size": "full",
+        "once_bytes": 136e6,
         "device": "cuda",
         "reason": f"ended in {status}",
         "device_us": call_us and 0.9 * call_us,
@@ -41,7 +45,7 @@ def make_record(solution="mine", call_us=100.0, status="pass", source="", noise=
         "toolchain": {"torch": "2.11.0"},
     }
     reward = reward_for(status, TERMS.work, call_us, replayed)
-    return Record(
+    record = Record(
         solution=solution,
         status=status,
         reward=reward,
@@ -49,3 +53,4 @@ def make_record(solution="mine", call_us=100.0, status="pass", source="", noise=
         replayed=replayed,
         **fields | changes,
     )
+    return replace(record, score=record.earned_score)
