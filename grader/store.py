@@ -58,9 +58,7 @@ def load(path: str | Path) -> Record:
     try:
         if not path.is_file() or path.stat().st_size > MAX_RECORD_BYTES:
             raise ValueError(f"not a plain file of at most {MAX_RECORD_BYTES >> 20} MiB")
-        record = _decode(path.read_text(encoding="utf-8-sig"))
-        record.check_score()
-        return record
+        return _decode(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise DamagedRecord(f"{path}: {error}") from error
 

@@ -64,7 +64,9 @@ def leaderboard(
     tasks = list(shipped_tasks()) if all_tasks else [task or DEFAULT_TASK]
     statuses = _grade(tasks, repeat, options, results) if grade else []
 
-    found = make_leaderboard(*find_records(None if published else results, task), latest, one_task=task is not None)
+    found = make_leaderboard(
+        *find_records(None if published else results, task), latest, one_task=task is not None
+    )
     for damage in found.damaged[:MAX_DAMAGED_NAMED]:
         complain(f"skipped {damage}")
     if chart:

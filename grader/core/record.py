@@ -139,9 +139,8 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
         if self.reward != reward_for(self.status, self.terms.work, self.call_us, self.replayed):
             raise ValueError(f"the reward {self.reward} contradicts the status and the time")
         self._check_samples()
-
-    def check_score(self) -> None:
-        if self.score is not None and ((earned := self.earned_score) is None or abs(self.score - earned) > 1e-9):
+        earned = self.earned_score
+        if self.score is not None and earned is not None and not math.isclose(self.score, earned):
             raise ValueError(f"the score {self.score} contradicts the status, the time and the limit")
 
     def _check_samples(self) -> None:
@@ -179,7 +178,11 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
     @property
     def settings(self) -> dict[str, Any]:
         """The cfg; and `batch`, `prefill_len` and `max_seq` where the task makes use of them."""
-        others = (("batch", self.batch, 1), ("prefill_len", self.prefill_len, 0), ("max_seq", self.max_seq, 1))
+        others = (
+            ("batch", self.batch, 1),
+            ("prefill_len", self.prefill_len, 0),
+            ("max_seq", self.max_seq, 1),
+        )
         return self.cfg | {key: value for key, value, unused in others if value not in (None, unused)}
 
     @property

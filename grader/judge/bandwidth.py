@@ -11,7 +11,9 @@ from grader.core import paths
 from grader.host import gpus, machine
 from grader.judge.job import Job
 
-LARGE_CALL_BYTES = 32 << 20  # such a grade is long anyway, and its speed depends on the bandwidth of the moment
+LARGE_CALL_BYTES = (
+    32 << 20
+)  # such a grade is long anyway, and its speed depends on the bandwidth of the moment
 KEPT_SECONDS = 3600
 
 
@@ -46,4 +48,8 @@ def _kept(job: Job, seconds: float) -> float | None:
 def _file(job: Job) -> Path:
     """Outside the folders that a confined worker may write. Several machines may share one cache."""
     device = gpus.chosen(job.gpu) if job.device == "cuda" else (machine.cpu_name(), machine.cores())
-    return paths.cache_home() / "bandwidth" / hashlib.sha256(repr((platform.node(), device)).encode()).hexdigest()[:16]
+    return (
+        paths.cache_home()
+        / "bandwidth"
+        / hashlib.sha256(repr((platform.node(), device)).encode()).hexdigest()[:16]
+    )

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from grader.core.text import beside_limit
 from grader.core.verdict import Failure, Status
 from grader.host import locks
 from grader.judge.problem import Problem
@@ -137,22 +136,14 @@ class Checker:
             return None
         reference, inputs = self.handle, problem.inputs(case.result.turn)
         with problem.running("check_answer") as check_answer:
-            return _worded(check_answer(reference, inputs, case.result.answer, case.expected, problem.spec.tol))
+            return check_answer(reference, inputs, case.result.answer, case.expected, problem.spec.tol)
 
     def _finer_together(self, cases: list[_Case]) -> list[str | None]:
         problem = self.problem
         reference, calls = self.handle, [problem.inputs(case.result.turn) for case in cases]
         answers, expected = [case.result.answer for case in cases], [case.expected for case in cases]
         with problem.running("check_many") as check_many:
-            causes = list(map(_worded, check_many(reference, calls, answers, expected, problem.spec.tol)))
+            causes = list(check_many(reference, calls, answers, expected, problem.spec.tol))
             if len(causes) != len(cases):
                 raise TypeError(f"it must return {len(cases)} causes, one for each call, not {len(causes)}")
             return causes
-
-
-def _worded(finding: Any) -> str | None:
-    """A finer check gives its own line, or a place, an error and a limit for the judge to put into words."""
-    if not isinstance(finding, tuple):
-        return str(finding) if finding else None
-    place, error, limit = finding[0], *map(float, finding[1:])
-    return f"{place}: error {beside_limit(error, limit)}" if math.isfinite(error) else f"{place}: holds NaN or infinity"

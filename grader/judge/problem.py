@@ -4,9 +4,9 @@ import copy
 import hmac
 import secrets
 import traceback
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -20,26 +20,16 @@ from grader.core.task import Task
 from grader.core.verdict import Failure, Status, one_line
 from grader.judge.job import Job
 from grader.judge.memory import RefusingHugeTensors
-from grader.judge.reference import Reference
+from grader.judge.reference import Reference, Turn
 from grader.judge.tensor_error import can_check
 from grader.wire import tensors
+
+__all__ = ["Problem", "Turn", "problem_for"]
 
 GROUP_BYTES = 128 << 20  # of inputs and answers that the judge holds at once
 KEPT_BYTES = 128 << 20  # of the reference's answers, kept for the next solution of a batch
 MAX_NUMBERS_BYTES = 64 << 10
 Numbers = dict[int, Any]  # a call's arguments that hold no tensor, by place
-
-
-@dataclass(frozen=True)
-class Turn:
-    """Which call of a grade this is: its number from 1, and the position that its handle has reached."""
-
-    number: int
-    position: int
-
-    def back(self, calls: int) -> "Turn":
-        """An earlier call on the same handle."""
-        return Turn(self.number - calls, self.position - calls)
 
 
 class Problem:
@@ -51,7 +41,7 @@ class Problem:
         self.replayed = seed is not None
         self.secret = secrets.token_bytes(16) if seed is None else seed
         self._expected: dict[Turn, Any] = {}
-        self._own = Reference(self)
+        self._own = Reference(weakref.proxy(self))  # with no cycle, the weights are freed at once
         self._checksums: dict[str, bytes] = {}  # of the weights, before the reference had them
         self._answer_layout: tensors.Layout | None = None
 

@@ -1,6 +1,7 @@
 """A handle of the task's reference, kept in step with a solution's."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
@@ -9,7 +10,32 @@ from grader.judge.tensor_error import has_nan
 from grader.wire import tensors
 
 if TYPE_CHECKING:
-    from grader.judge.problem import Problem, Turn
+    from spec import MegaSpec
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Which call of a grade this is: its number from 1, and the position that its handle has reached."""
+
+    number: int
+    position: int
+
+    def back(self, calls: int) -> "Turn":
+        """An earlier call on the same handle."""
+        return Turn(self.number - calls, self.position - calls)
+
+
+class Model(Protocol):
+    """What a reference needs of a `Problem`."""
+
+    spec: "MegaSpec"
+
+    @property
+    def stateless(self) -> bool: ...
+
+    def new_handle(self) -> Any: ...
+
+    def answer_of(self, function: str, turn: Turn, *first: Any) -> Any: ...
 
 
 class Unfollowable(Exception):
@@ -19,7 +45,7 @@ class Unfollowable(Exception):
 class Reference:
     """A handle may hold state, so this one is built whenever a solution's is, and sees the same calls."""
 
-    def __init__(self, problem: "Problem") -> None:
+    def __init__(self, problem: Model) -> None:
         self._problem = problem
         self._handle: Any = None
         self._built = False
@@ -35,12 +61,12 @@ class Reference:
         """Free the handle. The next call builds it again."""
         self._handle, self._built, self._reached = None, False, None
 
-    def step(self, turn: "Turn") -> Any:
+    def step(self, turn: Turn) -> Any:
         """The reference's own answer."""
         self._catch_up(turn)
         return self._call(self._problem.spec.entry_step, turn)
 
-    def follow(self, turn: "Turn", answer: Any) -> Any:
+    def follow(self, turn: Turn, answer: Any) -> Any:
         """The reference's answer when it adopts those choices in `answer` that nearly tie with its own."""
         self._catch_up(turn)
         try:
@@ -54,13 +80,13 @@ class Reference:
             self._follow(turn, own)
             raise Unfollowable(failure.reason) from failure
 
-    def _follow(self, turn: "Turn", answer: Any) -> Any:
+    def _follow(self, turn: Turn, answer: Any) -> Any:
         followed = self._call("follow", turn, tensors.map_tensors(torch.clone, answer))
         if any(map(has_nan, tensors.leaves(followed))):
             raise Failure(Status.ERROR, f"the task's follow gives NaN on call {turn.number}")
         return followed
 
-    def _catch_up(self, turn: "Turn") -> None:
+    def _catch_up(self, turn: Turn) -> None:
         """Bring the handle to just before `turn`. In calls that it missed, it makes its own choices."""
         earlier = turn.position - self._problem.spec.prefill_len
         if not self._problem.stateless and self._reached != (turn.back(1) if earlier else None):
@@ -68,6 +94,6 @@ class Reference:
             for calls in range(earlier, 0, -1):
                 self._call(self._problem.spec.entry_step, turn.back(calls))
 
-    def _call(self, function: str, turn: "Turn", *first: Any) -> Any:
+    def _call(self, function: str, turn: Turn, *first: Any) -> Any:
         handle, self._reached = self.handle, turn
         return self._problem.answer_of(function, turn, handle, *first)

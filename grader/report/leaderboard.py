@@ -78,7 +78,9 @@ def chart_format(path: Path) -> str:
     return format
 
 
-def make_leaderboard(local: store.Found | None, published: store.Found, latest: bool = False, one_task: bool = False) -> Leaderboard:
+def make_leaderboard(
+    local: store.Found | None, published: store.Found, latest: bool = False, one_task: bool = False
+) -> Leaderboard:
     """`local` is None where only the published records were asked for. Those of one task make no summary."""
     own = local or store.Found()
     boards = sorted(make_boards(own.records, published.records, latest), key=_place)
@@ -92,7 +94,9 @@ def make_leaderboard(local: store.Found | None, published: store.Found, latest: 
         remarks.append(f"Grades that ended in error or unsupported are left out: {left_out:,}.")
     if damaged:
         remarks.append(f"Damaged records were skipped: {len(damaged):,}.")
-    return Leaderboard(boards, [] if one_task else make_summaries(boards, list(shipped_tasks())), remarks, damaged)
+    return Leaderboard(
+        boards, [] if one_task else make_summaries(boards, list(shipped_tasks())), remarks, damaged
+    )
 
 
 def _place(board: Board) -> tuple[Any, ...]:

@@ -46,7 +46,7 @@ class Row:
 
 @dataclass
 class Board:
-    """The grades that can be compared: one task, one version of its checks, one shape and cfg, one hardware, one clock."""
+    """The grades that can be compared: one version of a task, one shape and cfg, one hardware, one clock."""
 
     task: str
     task_sha256: str

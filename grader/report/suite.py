@@ -61,4 +61,6 @@ def _summary(device: Device, hardware: str, size: str, boards: list[Board], suit
         return Standing(name, fmean(by_task.values()), by_task, len({task for task, _ in own}), len(own))
 
     rows = [standing(name) for name in sorted(name for name in scores if name is not None)]
-    return Summary(device, hardware, size, list(suite), standing(None), sorted(rows, key=lambda row: -row.score))
+    return Summary(
+        device, hardware, size, list(suite), standing(None), sorted(rows, key=lambda row: -row.score)
+    )

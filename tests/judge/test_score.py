@@ -93,5 +93,10 @@ def test_the_verdict_shows_the_score_and_no_figure_rounded_to_its_limit():
     console = Console(width=200)
     with console.capture() as captured:
         console.print(verdict(record))
-    for text in ("shape long", "0.650; 1 is for a call of 50.0 µs", "0.03996 at worst, limit 0.04", "95.004%"):
+    for text in (
+        "shape long",
+        "0.650; 1 is for a call of 50.0 µs",
+        "0.03996 at worst, limit 0.04",
+        "95.004%",
+    ):
         assert text in captured.get()

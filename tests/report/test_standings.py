@@ -167,7 +167,7 @@ def test_a_rows_calls_are_the_samples_of_its_time():
     record = make_record(call_us=10.0, noise=0.5)
     (row,) = make_boards([record])[0].rows
     assert row.calls_us == sorted(record.samples.round_trip_us)
-    floored = replace(record, samples=Samples([1.0], [5.0, 10.0, 20.0]))
+    floored = replace(record, score=None, samples=Samples([1.0], [5.0, 10.0, 20.0]))
     assert make_boards([floored])[0].rows[0].calls_us == [5, 10, 20]
 
 

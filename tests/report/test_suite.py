@@ -106,4 +106,6 @@ def test_the_page_starts_with_the_summary(tmp_path):
     make_leaderboard(found, store.Found()).write(tmp_path)
     first = (tmp_path / "index.html").read_text().split("<section")[1]
     assert "<b>" not in first
-    assert all(text in unescape(first) for text in ("The suite on", "<b>", f"{0.15 / len(shipped_tasks()):.3f}"))
+    assert all(
+        text in unescape(first) for text in ("The suite on", "<b>", f"{0.15 / len(shipped_tasks()):.3f}")
+    )
