@@ -17,7 +17,9 @@ OLD = sorted((SAMPLES / "records").glob("*.json"))
 def like(old, **changes):
     same = {key: getattr(old, key) for key in ("task", "cfg", "task_sha256", "hardware")}
     record = make_record(**same | changes)
-    return msgspec.structs.replace(record, score=None, terms=old.terms, reward=old.terms.work / record.call_us * 1e6)
+    return msgspec.structs.replace(
+        record, score=None, terms=old.terms, reward=old.terms.work / record.call_us * 1e6
+    )
 
 
 @pytest.mark.parametrize("path", OLD, ids=lambda path: path.stem)
