@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 
 USUAL_OCTAVES, OUTLIER_OCTAVES = 3, 6  # how far a channel's scale lies from 1, in powers of two
 OUTLIER_CHANNELS = 1 / 32
+OUTLIER_GATE = 16.0  # a few gates are this much larger, and their ups as much smaller
 OUTLIER_SIZE = 0.5  # of the norm of its row
 ROWS_PER_OUTLIER = 4
 PIECE = 1 << 18  # numbers drawn at a time: few enough to stay in the CPU's cache
@@ -22,11 +23,14 @@ def normal(generator: Generator, *shape: int, mean: float = 0.0, std: float = 1.
     return torch.empty(shape).normal_(mean, std, generator=generator).bfloat16()
 
 
-def channel_scales(generator: Generator, *shape: int) -> Tensor:
-    """A scale for each channel: most are from 1/8 to 8, and a few are 1/64 or 64."""
+def channel_scales(generator: Generator, *shape: int, group: int = 1) -> Tensor:
+    """A scale for each channel: most are from 1/8 to 8, and a few are 1/64 or 64. `group` neighbours share one."""
+    shape = *shape[:-1], shape[-1] // group
     octaves = torch.empty(shape).uniform_(-USUAL_OCTAVES, USUAL_OCTAVES, generator=generator)
     outlying = chance(generator, OUTLIER_CHANNELS, *shape)
-    return torch.where(outlying, octaves.sign() * OUTLIER_OCTAVES, octaves).exp2()
+    return (
+        torch.where(outlying, octaves.sign() * OUTLIER_OCTAVES, octaves).exp2().repeat_interleave(group, -1)
+    )
 
 
 def norm_gains(generator: Generator, scales: Tensor) -> Tensor:
@@ -72,17 +76,19 @@ def _heavy_tailed(generator: Generator, rows: int, columns: int) -> Tensor:
 
 
 def gated_mlp_weights(
-    generator: Generator, *leading: int, d: int, d_ff: int, reads: Tensor, gain: float = 1.0
+    generator: Generator, *leading: int, d: int, d_ff: int, reads: Tensor, gain: float = 1.0, group: int = 1
 ) -> tuple[Tensor, Tensor]:
     """`gate_up` (..., 2 * d_ff, d) and `down` (..., d, d_ff), after a norm with the channel scales `reads`.
 
     On a row with a massive channel every neuron is about equally active, so no part of `down` can be left out.
     """
-    neurons = channel_scales(generator, *leading, d_ff)
-    writes = torch.cat([torch.ones_like(neurons), neurons], dim=-1)
+    neurons = channel_scales(generator, *leading, d_ff, group=group)
+    gates = torch.where(chance(generator, OUTLIER_CHANNELS, *leading, d_ff), OUTLIER_GATE, 1.0)
+    writes = torch.cat([gates, neurons / gates], dim=-1)
     gate_up = matrices(generator, *leading, 2 * d_ff, d, reads=reads, writes=writes)
-    ups = torch.where(chance(generator, 0.5, *leading, d_ff), 0.4, -0.4) * neurons
-    wanted = torch.cat([torch.full_like(ups, 2.0), ups], dim=-1)  # once the norm has made the channel sqrt(d)
+    ups = torch.where(chance(generator, 0.5, *leading, d_ff), 0.4, -0.4)
+    # What gate and up come to, once the norm has made the massive channel sqrt(d).
+    wanted = torch.cat([torch.full_like(ups, 2.0), ups], dim=-1) * writes
     gate_up[..., massive_channel(d)] = wanted * d**-0.5 / reads[..., massive_channel(d), None]
     return gate_up, matrices(generator, *leading, d, d_ff, gain=gain, reads=neurons)
 
