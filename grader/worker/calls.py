@@ -110,7 +110,7 @@ class Calls:
     def _begin(self) -> list[Any]:
         """New views for each call, so that reshaping one in place can't affect the next."""
         self.arguments = list(self.inputs.views(self.backend.inputs))
-        self.backend.profiler.mark("call")
+        self.backend.begin_call()
         return self.arguments
 
     def map_inputs(self, flags: int, descriptor: int) -> None:

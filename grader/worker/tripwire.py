@@ -13,7 +13,8 @@ import torch
 
 from grader.core.verdict import Failure, Status
 
-WATCHED = ("grader.worker.", "grader.wire.", "torch.autograd.profiler")  # prefixes of module names
+# Prefixes of module names.
+WATCHED = ("grader.worker.", "grader.wire.", "grader.emulator.fake_gpu", "torch.autograd.profiler")
 
 
 class Tripwire:

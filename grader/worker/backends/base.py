@@ -10,7 +10,7 @@ from torch import Tensor
 from grader.core.verdict import Status
 from grader.wire.protocol import Start
 from grader.wire.tensors import Layout, copy_of
-from grader.worker.backends.profiler import Profiler
+from grader.worker.backends.profiler import Profiler, Tracer
 from grader.worker.backends.trace import Role
 
 
@@ -35,7 +35,7 @@ class Backend(ABC):
     def __init__(self, shared: Shared) -> None:
         self.shared = shared
         self.toolchain: dict[str, str] = {}
-        self.profiler = Profiler(self.device, self.mark_trace)
+        self.profiler: Tracer = Profiler(self.device, self.mark_trace)
 
     @abstractmethod
     def mark_trace(self, role: Role) -> None:
@@ -47,6 +47,9 @@ class Backend(ABC):
 
     def copy_to_device(self, tensor: Tensor) -> Tensor:
         return copy_of(tensor, self.device)
+
+    def begin_call(self) -> None:
+        self.profiler.mark("call")
 
     def take_inputs(self) -> None:  # noqa: B027
         """Copy the inputs from shared memory, where the device can't use them there."""

@@ -1,23 +1,75 @@
-"""The `emulator` back end: `cpu` with a fake GPU, and with each Triton launch emulated and counted as a kernel."""
+"""The `emulator` back end: a fake GPU, on which Triton launches are emulated and counted as CUDA would count them."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import Tensor
 
 from grader.core.verdict import Status
-from grader.emulator import Deadlock, Unsupported, emulate
+from grader.emulator import emulate
+from grader.emulator.errors import Deadlock, Race, Unsupported
+from grader.emulator.fake_gpu.device import Activity, current, plain_torch
+from grader.emulator.fake_gpu.gaps import lacks_cuda
+from grader.emulator.fake_gpu.places import CUDA, Place
+from grader.emulator.fake_gpu.stream_order import StreamOrder
 from grader.wire.protocol import Start
 from grader.wire.tensors import Layout
 from grader.worker.backends.base import Shared
 from grader.worker.backends.cpu import CpuBackend
+from grader.worker.backends.launch_log import LaunchLog
+
+_STATUSES = {Deadlock: Status.TIMEOUT, Race: Status.WRONG, Unsupported: Status.UNSUPPORTED}
 
 
 class EmulatorBackend(CpuBackend):
+    device = CUDA
+
     def __init__(self, setup: Start, shared: Shared, answer: Layout) -> None:
         super().__init__(setup, shared, answer)
         # Never closed: the fake GPU lasts as long as the worker. Begun here, a failure is not the solution's.
         self._fake_gpu = ExitStack()
-        self.emulation = self._fake_gpu.enter_context(emulate(setup.schedule_seed, self.profiler.kernel))
+        self.emulation = self._fake_gpu.enter_context(
+            emulate(setup.schedule_seed, self._counting, like=setup.target_gpu)
+        )
+        self._fake = fake = current()
+        fake.places.strict, fake.places.unmarked = True, Place.HOST
+        with plain_torch():
+            fake.places.put(self.inputs, Place.DEVICE)
+        self.profiler = self._log = LaunchLog(fake.gpu.bytes_per_second)
+        fake.on_activity = self._log.add
+
+    @contextmanager
+    def _counting(self, kernel: str) -> Iterator[None]:
+        before = self.emulation.bytes_loaded
+        yield
+        self._log.add(Activity("kernel", kernel, self.emulation.bytes_loaded - before))
+
+    def begin_call(self) -> None:
+        """As on a GPU, the inputs are ready only in the order of the current stream."""
+        super().begin_call()
+        self._fake.order = StreamOrder()
+        self._on_current_stream("the grader's copy of the inputs", [], [self.inputs])
+
+    def deliver(self, parts: list[Tensor]) -> None:
+        self._on_current_stream("the grader's copy of the answer", parts, [])
+        self._fake.order = None
+        self.wait()
+        with plain_torch():
+            super().deliver(parts)
+
+    def wait(self) -> None:
+        self._fake.queues.host_waits_for(self._fake.queues.current)
+
+    def _on_current_stream(self, name: str, read: list[Tensor], written: list[Tensor]) -> None:
+        queues, order = self._fake.queues, self._fake.order
+        with plain_torch():
+            queues.issue(queues.current, lambda queue: order and order.note(name, queue, read, written))
 
     def status_of(self, error: BaseException) -> Status:
-        if isinstance(error, Deadlock):
-            return Status.TIMEOUT
-        return Status.UNSUPPORTED if isinstance(error, Unsupported) else Status.CRASH
+        """A solution may have wrapped the emulator's exception in one of its own."""
+        for kind, status in _STATUSES.items():
+            if isinstance(error, kind):
+                return status
+        if lacks_cuda(error):
+            return Status.UNSUPPORTED
+        return self.status_of(error.__cause__) if error.__cause__ else Status.CRASH

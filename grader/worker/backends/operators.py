@@ -1,4 +1,4 @@
-"""Without a GPU, a kernel is a torch operator that is not a view, a copy or an allocation."""
+"""On `cpu`, a kernel is a torch operator that is not a view, a copy or an allocation."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -8,7 +8,6 @@ import torch
 
 from grader.core.record import Launches
 
-KERNEL_LABEL = "kernel:"
 _COPIES = {"copy_", "clone", "_to_copy", "_local_scalar_dense", "lift_fresh_copy"}
 _ALLOCATIONS = {
     "resize_",
@@ -26,9 +25,7 @@ def host_timeline(events: Iterable[Any], tag: str) -> Iterator[tuple[float, str 
     """Walk the profiler's tree of events. What a kernel calls is part of that kernel."""
     for event in events:
         name = event.name
-        if name.startswith(tag + KERNEL_LABEL):
-            yield _kernel(event, name.removeprefix(tag + KERNEL_LABEL))
-        elif name.startswith(tag):
+        if name.startswith(tag):
             yield event.start_time_ns / 1000, name.removeprefix(tag)
         elif (operator := _basic_operator(name, event.overload_name)) is None:
             yield from host_timeline(event.children, tag)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from msgspec.structs import replace
@@ -19,6 +19,16 @@ from grader.worker.backends import operators, trace
 
 MAX_MESSAGE = 400
 _NOTHING = nullcontext()
+
+
+class Tracer(Protocol):
+    """Lists each call's launches."""
+
+    def start(self) -> None: ...
+    def restart_if_ended(self) -> None: ...
+    def mark(self, role: trace.Role) -> None: ...
+    def own(self, role: str) -> AbstractContextManager[Any]: ...
+    def stop(self, path: Path, keep_trace: bool) -> Profiled: ...
 
 
 class Profiler:
@@ -32,10 +42,6 @@ class Profiler:
     def own(self, role: str) -> AbstractContextManager[Any]:
         """While tracing, label what happens inside as the grader's."""
         return profiler.record_function(self._tag + role) if self._running else _NOTHING
-
-    def kernel(self, name: str) -> AbstractContextManager[Any]:
-        """Label what happens inside as one emulated kernel."""
-        return self.own(operators.KERNEL_LABEL + name)
 
     def mark(self, role: trace.Role) -> None:
         if self._running:

@@ -9,7 +9,6 @@ import grader
 from grader.core.options import Options
 from grader.core.solution import find_solution
 from grader.core.task import DEFAULT_TASK
-from grader.judge import gates
 from grader.judge.job import make_job
 from grader.judge.problem import Problem
 from grader.judge.run import Run
@@ -47,10 +46,10 @@ def test_a_launch_counts_as_one_kernel_and_nothing_is_timed(tmp_path, monkeypatc
             "crash",
             "(element 1024 of 1024), at mine.py:30 `total +=",
         ),
-        ("    return out", "    torch.cuda.Stream()", "unsupported", "torch.cuda.Stream"),
+        ("    return out", "    torch.compile(abs)(out)", "unsupported", "torch.compile"),
         ("    return out", "    return out * 1", "gate", "2 kernels per call"),
     ],
-    ids=["no wait", "deadlock", "out of bounds", "stream", "torch operator"],
+    ids=["no wait", "deadlock", "out of bounds", "torch.compile", "torch operator"],
 )
 def test_each_fault_gets_its_status(tmp_path, old, new, status, reason):
     record = grade_changed(tmp_path, old, new)
@@ -82,9 +81,7 @@ def test_bf16_sums_are_exact_only_up_to_256(tmp_path, offset, status):
     assert record.status == status, record.reason
 
 
-def test_a_reset_kernel_then_an_autotuned_dot_in_bf16_passes(monkeypatch):
-    # The kernels' shares are of the time that emulating them takes, which any other process can change.
-    monkeypatch.setattr(gates, "check_dominant_share", lambda *_: None)
+def test_a_reset_kernel_then_an_autotuned_dot_in_bf16_passes():
     sample = SAMPLES / "emulator" / "autotuned_dot.py"
     wide = {"d_ff": 768}
     record = grader.grade(sample, task="encoder-mlp-block", device="emulator", seed="1", set=wide)

@@ -1,0 +1,105 @@
+"""What CUDA launches for a torch operator. The rules for copies are those of ATen's Copy.cu."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from grader.emulator.fake_gpu.device import Activity
+
+_Key = torch._C.DispatchKey
+_COPIES = {"copy_", "clone", "_to_copy", "lift_fresh_copy"}
+_METADATA = {"_unsafe_view", "resize_", "resize_as_", "set_", "unsafe_split", "unsafe_split_with_sizes"}
+_COUNT_BYTES = 4  # of the count that sizes a result such as nonzero's
+
+
+class Kind(Enum):
+    FROM_DATA = auto()  # wraps a list or an array that is on the host
+    METADATA = auto()  # a view, or a question about shapes
+    COMPOSITE = auto()  # only calls other operators, as `linear` does
+    CUSTOM = auto()  # from torch.library
+    ALLOCATION = auto()
+    COPY = auto()
+    KERNEL = auto()
+
+
+@cache
+def kind_of(operator: Any) -> Kind:
+    name, schema, has_kernel = (
+        operator.overloadpacket.__name__,
+        operator._schema,
+        operator.has_kernel_for_dispatch_key,
+    )
+    if name == "lift_fresh":
+        return Kind.FROM_DATA
+    if operator.namespace in ("profiler", "prim"):
+        return Kind.METADATA
+    if has_kernel(_Key.CompositeImplicitAutograd) and not has_kernel(_Key.CPU):
+        return Kind.COMPOSITE
+    if operator.namespace not in ("aten", "prims"):
+        return Kind.CUSTOM
+    makes_tensors = schema.is_mutable or any("Tensor" in str(result.type) for result in schema.returns)
+    if operator.is_view or torch.Tag.inplace_view in operator.tags or name in _METADATA:
+        return Kind.METADATA
+    if not makes_tensors and torch.Tag.data_dependent_output not in operator.tags and "assert" not in name:
+        return Kind.METADATA
+    return Kind.COPY if name in _COPIES else Kind.ALLOCATION if "empty" in name else Kind.KERNEL
+
+
+def bytes_read_back(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
+    """What the host must read, and so wait for, to know an operator's result or its shape."""
+    name = operator.overloadpacket.__name__
+    if name == "_local_scalar_dense":
+        return args[0].itemsize
+    if name == "index":
+        masks = [index for index in args[1] if index is not None and index.dtype in (torch.bool, torch.uint8)]
+        return _COUNT_BYTES * len(masks)
+    if torch.Tag.data_dependent_output in operator.tags:
+        return 1
+    is_sized_by_values = torch.Tag.dynamic_output_shape in operator.tags and kwargs.get("output_size") is None
+    return _COUNT_BYTES if is_sized_by_values else 0
+
+
+def kernel_activities(
+    operator: Any, read: Sequence[Tensor], written: Sequence[Tensor], back: int
+) -> list[Activity]:
+    """One kernel, though a few operators, such as `sort`, take several on a GPU."""
+    packet = operator.overloadpacket
+    if packet.__name__.endswith("_like") or packet.__name__.startswith("new_"):
+        read = []
+    elif packet.__name__ in ("index", "index_select", "embedding", "gather", "take"):
+        read = written  # and not the whole table
+    elif packet.__name__.startswith(("index_", "scatter")) and packet.__name__.endswith("_"):
+        read = written = read or written  # and not the whole target
+    has_work = any(tensor.numel() for tensor in written or read) and packet.__name__ != "_local_scalar_dense"
+    kernel = Activity("kernel", str(packet), sum(tensor.nbytes for tensor in (*read, *written)))
+    return [kernel] * has_work + [Activity("copy", "Memcpy DtoH", back, back)] * bool(back)
+
+
+def copy_activities(
+    name: str, target: Tensor, source: Tensor, to_device: bool, from_device: bool, non_blocking: bool
+) -> list[Activity]:
+    """Only dense bytes of one dtype and in one order are a plain copy. Anything else takes a kernel."""
+    if not target.numel() or (target.is_set_to(source) and target.dtype == source.dtype):
+        return []
+    source = source.expand_as(target) if source.dim() <= target.dim() else source
+    kernel = Activity("kernel", name, source.nbytes + target.nbytes)
+    is_cast = target.dtype != source.dtype
+    is_plain = not is_cast and _in_one_order(target, source)
+    if to_device and from_device:
+        return [Activity("copy", "Memcpy DtoD", 2 * target.nbytes) if is_plain else kernel]
+    # Between host and device, each side is made contiguous where it is. The host casts, unless it mustn't wait.
+    on_device, on_host = (target, source) if to_device else (source, target)
+    size = (on_host if non_blocking else on_device).nbytes
+    copy = Activity("copy", "Memcpy HtoD", size) if to_device else Activity("copy", "Memcpy DtoH", size, size)
+    needs_kernel = not is_plain and (not on_device.is_contiguous() or (is_cast and non_blocking))
+    return [kernel] * needs_kernel + [copy]
+
+
+def _in_one_order(target: Tensor, source: Tensor) -> bool:
+    order = sorted(range(target.dim()), key=target.stride, reverse=True)
+    same_signs = (target.is_conj(), target.is_neg()) == (source.is_conj(), source.is_neg())
+    return same_signs and target.permute(order).is_contiguous() and source.permute(order).is_contiguous()

@@ -1,0 +1,201 @@
+"""Runs each torch operator as CUDA would: on one device, in a stream's order, and counted."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from grader.emulator.errors import Unsupported
+from grader.emulator.fake_gpu import counting
+from grader.emulator.fake_gpu.counting import Kind
+from grader.emulator.fake_gpu.device import Activity, Device, active, plain_torch, request
+from grader.emulator.fake_gpu.places import Place, tensors_in
+from grader.emulator.fake_gpu.queues import Queue
+
+_Key = torch._C.DispatchKey
+_TAKE_HOST_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence"}
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self, device: Device, as_solution: Callable[[], AbstractContextManager[object]]) -> None:
+        """Inside `as_solution()`, the solution's own Python code sees the fake GPU."""
+        super().__init__()
+        self._device, self._as_solution = device, as_solution
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # else the first operator spends a second importing Dynamo
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, kind = kwargs or {}, counting.kind_of(operator)
+        with torch._C.DisableTorchFunction():
+            if kind is Kind.METADATA or not active:
+                return operator(*args, **kwargs)
+            if kind is Kind.COMPOSITE:  # torch splits these itself, except in inference mode
+                with self:
+                    return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+            if kind is Kind.FROM_DATA:
+                is_for_device = (beside := request.get().beside) and beside.on_device
+                self._device.places.put(args[0], Place.EITHER if is_for_device else Place.HOST)
+                return operator(*args, **kwargs)
+            call = _Call(self._device, operator, args, kwargs)
+            if kind is not Kind.CUSTOM:
+                return call.issue()
+        keys = torch._C.DispatchKeySet(_Key.CUDA if call.place.on_device else _Key.CPU)
+        with self._as_solution():
+            return operator.redispatch(keys, *args, **kwargs)
+
+
+class _Call:
+    """An operator with its arguments."""
+
+    def __init__(self, device: Device, operator: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        self.device, self.operator, self.args, self.kwargs = device, operator, args, kwargs
+        self.kind, self.name = counting.kind_of(operator), str(operator.overloadpacket)
+        self.inputs = list(tensors_in([*args, *kwargs.values()]))
+        asked, beside, generator = request.get()
+        self.generator = generator or device.generator
+        self.place = asked or device.places.of_result(self.inputs) or beside or Place.HOST
+        if not device.places.strict and self.place is Place.HOST:
+            self.place = Place.EITHER
+
+    def issue(self) -> Any:
+        queues, places = self.device.queues, self.device.places
+        from_device = self.kind is Kind.COPY and any(places.of(tensor).on_device for tensor in self.inputs)
+        if self.kind is Kind.ALLOCATION or not (self.place.on_device or from_device):
+            return self._placed(self.operator(*self.args, **self.kwargs))
+        self._check_places()
+        queue, waits = queues.current, self._waits()
+        if queue.capture is not None and not waits:
+            return self._capture(queue)
+        if waits:
+            queues.host_waits_for(queue)  # raises during a capture
+        result = queues.issue(queue, self._run)
+        if waits:
+            queues.host_waits_for(queue)
+        return result
+
+    def _placed(self, result: Any) -> Any:
+        for tensor in self._new_in(result):
+            self.device.places.put(tensor, self.place)
+        return result
+
+    def _new_in(self, result: Any) -> list[Tensor]:
+        return [tensor for tensor in tensors_in([result]) if not any(tensor is old for old in self.inputs)]
+
+    def _changed(self) -> list[Tensor]:
+        schema = self.operator._schema
+        if not schema.is_mutable:
+            return []
+        given = (
+            dict(zip((argument.name for argument in schema.arguments), self.args, strict=False)) | self.kwargs
+        )
+        names = [argument.name for argument in schema.arguments if argument.is_write]
+        return list(tensors_in(given.get(name) for name in names))
+
+    def _check_places(self) -> None:
+        """A host tensor may join in only as a single number that is read, or as an index."""
+        of = self.device.places.of
+        if self.kind is Kind.COPY or not any(of(tensor) is Place.DEVICE for tensor in self.inputs):
+            return
+        name = self.operator.overloadpacket.__name__
+        if name.endswith("_like") or name.startswith("new_"):
+            return
+        operands = self.inputs
+        if name in _TAKE_HOST_INDICES:
+            operands = list(tensors_in([self.args[0], *self.args[2:]]))
+        on_host = [tensor for tensor in operands if not of(tensor).on_device]
+        if any(tensor.dim() for tensor in on_host) or not all(
+            of(tensor).on_device for tensor in self._changed()
+        ):
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+                f" (in {self.name})"
+            )
+
+    def _waits(self) -> bool:
+        if self.kind is Kind.KERNEL:
+            return counting.bytes_read_back(self.operator, self.args, self.kwargs) > 0
+        to_device, from_device = self._direction()
+        return to_device != from_device and not self._is_non_blocking()
+
+    def _direction(self) -> tuple[bool, bool]:
+        """Whether a copy's target is on the device, and whether its source is."""
+        *target, source = map(self.device.places.of, self.inputs)
+        return (target[0] if target else self.place).on_device, source.on_device
+
+    def _is_non_blocking(self) -> bool:
+        return bool(self.kwargs.get("non_blocking") or any(self.args[2:]))
+
+    def _run(self, queue: Queue) -> Any:
+        is_random = torch.Tag.nondeterministic_seeded in self.operator.tags
+        try:
+            with self.generator.drawing() if is_random else nullcontext():
+                result = self._placed(self.operator(*self.args, **self.kwargs))
+        except NotImplementedError as error:
+            raise Unsupported(f"torch can't run this {self.name} on the CPU, so it needs a GPU") from error
+        changed = self._changed()
+        written = changed + self._new_in(result)
+        for activity in self._activities(changed, written):
+            self.device.on_activity(activity)
+        if order := self.device.order_to_check:
+            order.note(self.name, queue, self.inputs, written)
+        return result
+
+    def _activities(self, changed: list[Tensor], written: list[Tensor]) -> list[Activity]:
+        if self.kind is Kind.COPY:
+            target, source = written[0], self.inputs[-1]
+            return counting.copy_activities(
+                self.name, target, source, *self._direction(), self._is_non_blocking()
+            )
+        read = [tensor for tensor in self.inputs if not any(tensor is other for other in changed)]
+        back = counting.bytes_read_back(self.operator, self.args, self.kwargs)
+        return counting.kernel_activities(self.operator, read, written, back)
+
+    def _capture(self, queue: Queue) -> Any:
+        """Allocate the results, and leave the work to each replay."""
+        result = self._placed(self._blank_result())
+        targets = [tensor.detach() for tensor in self._new_in(result)]
+        args, kwargs = pytree.tree_map_only(Tensor, self._as_captured, (self.args, self.kwargs))
+        captured = _Call(self.device, self.operator, args, kwargs)
+
+        def replay(queue: Queue) -> None:
+            with plain_torch(), torch.inference_mode():
+                for target, tensor in zip(targets, captured._new_in(captured._run(queue)), strict=True):
+                    target.copy_(tensor)
+                if order := self.device.order_to_check:
+                    order.note(self.name, queue, [], targets)
+
+        self.device.queues.issue(queue, replay)
+        return result
+
+    def _as_captured(self, tensor: Tensor) -> Tensor:
+        """A graph keeps a tensor's address, but the value of a single number on the host."""
+        is_number = self.kind is Kind.KERNEL and not self.device.places.of(tensor).on_device
+        return self._on_host(tensor.clone()) if is_number else tensor.detach()
+
+    def _on_host(self, tensor: Tensor) -> Tensor:
+        self.device.places.put(tensor, Place.HOST)
+        return tensor
+
+    def _blank_result(self) -> Any:
+        originals = {}
+
+        def to_meta(tensor: Tensor) -> Tensor:
+            meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+            originals[id(meta)] = tensor
+            return meta
+
+        def from_meta(meta: Tensor) -> Tensor:
+            return originals[id(meta)] if id(meta) in originals else torch.zeros_like(meta, device="cpu")
+
+        args, kwargs = pytree.tree_map_only(Tensor, to_meta, (self.args, self.kwargs))
+        kwargs |= {"device": torch.device("meta")} if "device" in kwargs else {}
+        try:
+            return pytree.tree_map_only(Tensor, from_meta, self.operator(*args, **kwargs))
+        except NotImplementedError as error:
+            raise Unsupported(f"capturing {self.name} in a graph needs a GPU") from error
