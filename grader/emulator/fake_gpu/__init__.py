@@ -7,7 +7,6 @@ stand-ins for torch.cuda and for Triton's driver. `device` holds what all of the
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from unittest.mock import patch
 
 import torch
@@ -46,32 +45,31 @@ def fake_gpu(gpu: Gpu, strict: bool = False) -> Iterator[Device]:
 @contextmanager
 def _new_device(gpu: Gpu) -> Iterator[Device]:
     device = Device(gpu)
-    modes = partial(_modes, device)
     # Torch's modes belong to a thread, and the one for functions is off during a backward pass.
     start_thread, run_backward = threading.Thread.start, torch.autograd._engine_run_backward
 
     def start_with_modes(thread: threading.Thread) -> None:
-        thread.run = modes()(thread.run)  # type: ignore[method-assign]
+        thread.run = _modes()(thread.run)  # type: ignore[method-assign]
         start_thread(thread)
 
     with ExitStack() as stack:
         for owner, name, value in replacements(device):
             stack.enter_context(patch.object(owner, name, value, create=True))
         stack.enter_context(patch.object(threading.Thread, "start", start_with_modes))
-        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", modes()(run_backward)))
+        stack.enter_context(patch.object(torch.autograd, "_engine_run_backward", _modes()(run_backward)))
         active.append(device)
         stack.callback(active.pop)
-        with modes():
+        with _modes():
             yield device
 
 
 @contextmanager
-def _modes(device: Device) -> Iterator[None]:
+def _modes() -> Iterator[None]:
     """Turn on whichever of the two modes is off."""
     with ExitStack() as stack:
         stack.enter_context(torch._C._EnableTorchFunction())
         if not any(isinstance(mode, Functions) for mode in _get_current_function_mode_stack()):
-            stack.enter_context(Functions(device))
+            stack.enter_context(Functions())
         if not any(isinstance(mode, Operators) for mode in _get_current_dispatch_mode_stack()):
-            stack.enter_context(Operators(device, partial(_modes, device)))
+            stack.enter_context(Operators(_modes))
         yield

@@ -49,6 +49,11 @@ def kind_of(operator: Any) -> Kind:
     return Kind.COPY if name in _COPIES else Kind.ALLOCATION if "empty" in name else Kind.KERNEL
 
 
+@cache
+def takes_device(operator: Any) -> bool:
+    return any(argument.name == "device" for argument in operator._schema.arguments)
+
+
 def bytes_read_back(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
     """What the host must read, and so wait for, to know an operator's result or its shape."""
     name = operator.overloadpacket.__name__
@@ -83,7 +88,7 @@ def copy_activities(
     name: str, target: Tensor, source: Tensor, to_device: bool, from_device: bool, non_blocking: bool
 ) -> list[Activity]:
     """Only dense bytes of one dtype and in one order are a plain copy. Anything else takes a kernel."""
-    if not target.numel() or (target.is_set_to(source) and target.dtype == source.dtype):
+    if not target.numel() or _view_of(target) == _view_of(source):
         return []
     source = source.expand_as(target) if source.dim() <= target.dim() else source
     kernel = Activity("kernel", name, source.nbytes + target.nbytes)
@@ -97,6 +102,10 @@ def copy_activities(
     copy = Activity("copy", "Memcpy HtoD", size) if to_device else Activity("copy", "Memcpy DtoH", size, size)
     needs_kernel = not is_plain and (not on_device.is_contiguous() or (is_cast and non_blocking))
     return [kernel] * needs_kernel + [copy]
+
+
+def _view_of(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _in_one_order(target: Tensor, source: Tensor) -> bool:

@@ -10,9 +10,9 @@ from torch.utils import _device as default_device
 
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu.autocast import call_with_autocast
-from grader.emulator.fake_gpu.device import Device, Request, active, request
+from grader.emulator.fake_gpu.device import Request, active, current, request
 from grader.emulator.fake_gpu.generators import CudaGenerator
-from grader.emulator.fake_gpu.places import CPU, CUDA, Place, place_named, tensors_in
+from grader.emulator.fake_gpu.places import CPU, CUDA, Place, Places, place_named, tensors_in
 
 _ON_DEVICE = {"is_cuda": True, "is_cpu": False, "device": CUDA}
 _TAKE_HOST_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "__setitem__"}
@@ -21,9 +21,8 @@ _TAKE_HOST_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "__setitem__"
 class Functions(TorchFunctionMode):
     """While it handles a function, torch has taken it off the stack, so what it calls sees the CPU."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._places = device.places
         self._special: dict[Any, Callable[..., Any]] = {
             Tensor.to: self._to,
             Tensor.cpu: lambda tensor, **options: self._to(tensor, CPU, **options),
@@ -40,6 +39,10 @@ class Functions(TorchFunctionMode):
             Tensor.__format__: self._format,
             Tensor.__deepcopy__: self._deepcopy,
         }
+
+    @property
+    def _places(self) -> Places:
+        return current().places
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
@@ -58,9 +61,11 @@ class Functions(TorchFunctionMode):
 
     def _call(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         asked = self._take_place(function, args, kwargs)
-        beside = (
-            None if name in _TAKE_HOST_DATA else self._places.of_result(tensors_in([*args, *kwargs.values()]))
-        )
+        is_constructor = name in _TAKE_HOST_DATA or function in default_device._device_constructors()
+        beside = None if is_constructor else self._places.of_result(tensors_in([*args, *kwargs.values()]))
+        if name in _TAKE_HOST_DATA and name != "__setitem__":
+            for number in tensors_in(arg for arg in args if isinstance(arg, list | tuple)):
+                self._to(number, CPU)  # torch reads each one back, out of the modes' sight
         place = asked or beside or Place.HOST
         token = request.set(Request(asked, beside, self._take_generator(kwargs, place)))
         try:
@@ -131,9 +136,10 @@ class Functions(TorchFunctionMode):
         is_there = now is place if place is Place.PINNED else now.on_device == place.on_device
         if is_there or (place is Place.HOST and not self._places.strict):
             return tensor.to(*args, **kwargs)
+        kwargs["copy"] = True
         token = request.set(Request(asked=place))
         try:
-            moved = tensor.to(*args, **kwargs | {"copy": True})
+            moved = tensor.to(*args, **kwargs)
         finally:
             request.reset(token)
         if moved.grad_fn:  # its gradient goes back the same way

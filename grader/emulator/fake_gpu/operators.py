@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu import counting
 from grader.emulator.fake_gpu.counting import Kind
-from grader.emulator.fake_gpu.device import Activity, Device, active, plain_torch, request
+from grader.emulator.fake_gpu.device import Activity, Device, active, current, plain_torch, request
 from grader.emulator.fake_gpu.places import Place, tensors_in
 from grader.emulator.fake_gpu.queues import Queue
 
@@ -21,10 +21,10 @@ _TAKE_HOST_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_", "_
 
 
 class Operators(TorchDispatchMode):
-    def __init__(self, device: Device, as_solution: Callable[[], AbstractContextManager[object]]) -> None:
+    def __init__(self, as_solution: Callable[[], AbstractContextManager[object]]) -> None:
         """Inside `as_solution()`, the solution's own Python code sees the fake GPU."""
         super().__init__()
-        self._device, self._as_solution = device, as_solution
+        self._as_solution = as_solution
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -40,9 +40,9 @@ class Operators(TorchDispatchMode):
                     return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
             if kind is Kind.FROM_DATA:
                 is_for_device = (beside := request.get().beside) and beside.on_device
-                self._device.places.put(args[0], Place.EITHER if is_for_device else Place.HOST)
+                current().places.put(args[0], Place.EITHER if is_for_device else Place.HOST)
                 return operator(*args, **kwargs)
-            call = _Call(self._device, operator, args, kwargs)
+            call = _Call(current(), operator, args, kwargs)
             if kind is not Kind.CUSTOM:
                 return call.issue()
         keys = torch._C.DispatchKeySet(_Key.CUDA if call.place.on_device else _Key.CPU)
@@ -58,6 +58,7 @@ class _Call:
         self.kind, self.name = counting.kind_of(operator), str(operator.overloadpacket)
         self.inputs = list(tensors_in([*args, *kwargs.values()]))
         asked, beside, generator = request.get()
+        asked = asked if counting.takes_device(operator) else None
         self.generator = generator or device.generator
         self.place = asked or device.places.of_result(self.inputs) or beside or Place.HOST
         if not device.places.strict and self.place is Place.HOST:
@@ -175,12 +176,10 @@ class _Call:
 
     def _as_captured(self, tensor: Tensor) -> Tensor:
         """A graph keeps a tensor's address, but the value of a single number on the host."""
-        is_number = self.kind is Kind.KERNEL and not self.device.places.of(tensor).on_device
-        return self._on_host(tensor.clone()) if is_number else tensor.detach()
-
-    def _on_host(self, tensor: Tensor) -> Tensor:
-        self.device.places.put(tensor, Place.HOST)
-        return tensor
+        if self.kind is Kind.COPY or self.device.places.of(tensor).on_device:
+            return tensor.detach()
+        self.device.places.put(number := tensor.clone(), Place.HOST)
+        return number
 
     def _blank_result(self) -> Any:
         originals = {}
@@ -194,7 +193,7 @@ class _Call:
             return originals[id(meta)] if id(meta) in originals else torch.zeros_like(meta, device="cpu")
 
         args, kwargs = pytree.tree_map_only(Tensor, to_meta, (self.args, self.kwargs))
-        kwargs |= {"device": torch.device("meta")} if "device" in kwargs else {}
+        kwargs |= {"device": torch.device("meta")} if counting.takes_device(self.operator) else {}
         try:
             return pytree.tree_map_only(Tensor, from_meta, self.operator(*args, **kwargs))
         except NotImplementedError as error:

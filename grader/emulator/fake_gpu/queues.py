@@ -58,7 +58,8 @@ class Queues:
         queue.follow(self._host.clock)
         queue.clock[queue.handle] = queue.issued + 1
         if queue.capture is not None:
-            return queue.capture.append(work)
+            queue.capture.append(work)
+            return None
         self.work_done += 1
         return work(queue)
 

@@ -47,7 +47,7 @@ class EmulatorBackend(CpuBackend):
     def begin_call(self) -> None:
         """As on a GPU, the inputs are ready only in the order of the current stream."""
         super().begin_call()
-        self._fake.order = StreamOrder()
+        self._fake.order = self._order = StreamOrder()
         self._on_current_stream("the grader's copy of the inputs", [], [self.inputs])
 
     def deliver(self, parts: list[Tensor]) -> None:
@@ -61,9 +61,9 @@ class EmulatorBackend(CpuBackend):
         self._fake.queues.host_waits_for(self._fake.queues.current)
 
     def _on_current_stream(self, name: str, read: list[Tensor], written: list[Tensor]) -> None:
-        queues, order = self._fake.queues, self._fake.order
+        queues = self._fake.queues
         with plain_torch():
-            queues.issue(queues.current, lambda queue: order and order.note(name, queue, read, written))
+            queues.issue(queues.current, lambda queue: self._order.note(name, queue, read, written))
 
     def status_of(self, error: BaseException) -> Status:
         """A solution may have wrapped the emulator's exception in one of its own."""
