@@ -14,6 +14,7 @@ from grader.cli.terminal import show, show_json, spinner
 from grader.core.options import Options
 from grader.core.solution import shipped_paths
 from grader.core.task import Task, load_task, shipped_tasks
+from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.verdict import UsageError
 
 
@@ -24,7 +25,10 @@ def tasks(
         str | None, Argument(metavar="[TASK]", help="Print this task's statement: a name or a path.")
     ] = None,
     check: Annotated[
-        str | None, Option(metavar="TASK", help="Test that a task is sound, at both sizes.")
+        str | None, Option(metavar="TASK", help="Test that a task is sound, and propose its tol.")
+    ] = None,
+    shape: Annotated[
+        str | None, Option(metavar="NAME|all", help="Which shape; --check also takes all.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -32,11 +36,11 @@ def tasks(
     if task is not None and check is not None:
         raise UsageError("give a TASK to read or --check TASK, not both")
     if check is not None:
-        _check(replace(options, task=check), json)
+        _check(replace(options, task=check), shape, json)
     elif task is not None:
-        _state(replace(options, task=task).load_task(), json)
-    elif options.size or options.set:
-        raise UsageError("--size and --set need a task: megaspec tasks TASK")
+        _state(replace(options, task=task, shape=shape or DEFAULT_SHAPE).load_task(), json)
+    elif options.size or options.set or shape:
+        raise UsageError("--shape, --size and --set need a task: megaspec tasks TASK")
     else:
         _list([load_task(name) for name in shipped_tasks()], json)
 
@@ -46,6 +50,7 @@ def _summary(task: Task) -> dict[str, Any]:
     return {
         "name": spec.name,
         "title": spec.title,
+        "shapes": task.shapes,
         "cfg": spec.cfg,
         "metric": spec.reward_metric,
         "solutions": list(shipped_paths(spec.name)),
@@ -58,7 +63,8 @@ def _list(loaded: list[Task], json: bool) -> None:
         show_json(summaries)
         return
     for summary in summaries:
-        show(f"{summary['name']}\n  {summary['title']}\n  solutions: {', '.join(summary['solutions'])}\n")
+        lists = "".join(f"  {key}: {', '.join(summary[key])}\n" for key in ("shapes", "solutions"))
+        show(f"{summary['name']}\n  {summary['title']}\n{lists}")
     show("next: megaspec tasks TASK")
 
 
@@ -71,18 +77,14 @@ def _state(task: Task, json: bool) -> None:
         show(statement(task).rstrip())
 
 
-def _check(options: Options, json: bool) -> None:
-    from grader.tools.authoring.soundness import examine_sizes
+def _check(options: Options, shape: str | None, json: bool) -> None:
+    from grader.report.task_check import lines
+    from grader.tools.authoring.task_check import check_task
 
     with spinner() as progress:
-        name, trials = examine_sizes(options, progress)
-    sound = not any(trial.cause for listed in trials.values() for trial in listed)
+        found = check_task(options, shape, progress)
     if json:
-        show_json({"task": name, "sound": sound, "trials": trials})
+        show_json(found)
     else:
-        for size, listed in trials.items():
-            show(f"{size} size")
-            for trial in listed:
-                show(f"  FAILS  {trial.claim}: {trial.cause}" if trial.cause else f"  holds  {trial.claim}")
-        show(f"{name} is {'sound' if sound else 'not sound'}")
-    raise typer.Exit(0 if sound else 1)
+        show("\n".join(lines(found)))
+    raise typer.Exit(0 if found.sound else 1)

@@ -37,6 +37,8 @@ class Checker:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+        self.tol = problem.spec.tol
+        self.last_error = 0.0
         self.worst_error: float | None = None
         self.follows = bool(problem.task.hook("follow"))
         self.last_expected: Answer | None = None  # what `cause` last compared an answer with
@@ -96,7 +98,7 @@ class Checker:
 
     def note(self, result: Result, error: float, cause: str | None) -> None:
         """Called for each answer, in the order of the calls."""
-        self.worst_error = max(self.worst_error or 0.0, error)
+        self.last_error, self.worst_error = error, max(self.worst_error or 0.0, error)
 
     def _examine_together(self, cases: list[_Case]) -> list[tuple[float, str | None]]:
         if len(cases) > 1:
@@ -124,7 +126,7 @@ class Checker:
             reason = f"the task's reference gives NaN on call {case.result.turn.number}"
             raise Failure(Status.ERROR, reason)
         for place, (pair, error) in enumerate(zip(pairs, errors, strict=True)):
-            if cause := check_tensor(*pair, error, self.problem.spec.tol):
+            if cause := check_tensor(*pair, error, self.tol):
                 return max(errors), f"{tensors.name_of(case.expected, place)}: {cause}" if len(
                     pairs
                 ) > 1 else cause
@@ -136,14 +138,14 @@ class Checker:
             return None
         reference, inputs = self.handle, problem.inputs(case.result.turn)
         with problem.running("check_answer") as check_answer:
-            return check_answer(reference, inputs, case.result.answer, case.expected, problem.spec.tol)
+            return check_answer(reference, inputs, case.result.answer, case.expected, self.tol)
 
     def _finer_together(self, cases: list[_Case]) -> list[str | None]:
         problem = self.problem
         reference, calls = self.handle, [problem.inputs(case.result.turn) for case in cases]
         answers, expected = [case.result.answer for case in cases], [case.expected for case in cases]
         with problem.running("check_many") as check_many:
-            causes = list(check_many(reference, calls, answers, expected, problem.spec.tol))
+            causes = list(check_many(reference, calls, answers, expected, self.tol))
             if len(causes) != len(cases):
                 raise TypeError(f"it must return {len(cases)} causes, one for each call, not {len(causes)}")
             return causes

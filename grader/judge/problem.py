@@ -24,7 +24,7 @@ from grader.judge.reference import Reference, Turn
 from grader.judge.tensor_error import can_check
 from grader.wire import tensors
 
-__all__ = ["Problem", "Turn", "problem_for"]
+__all__ = ["Problem", "Turn", "checksums", "problem_for"]
 
 GROUP_BYTES = 128 << 20  # of inputs and answers that the judge holds at once
 KEPT_BYTES = 128 << 20  # of the reference's answers, kept for the next solution of a batch
@@ -223,14 +223,14 @@ class Problem:
 
     def new_handle(self) -> Any:
         weights, cache = self.weights, tensors.map_tensors(tensors.copy_of, self.kv_cache)
-        self._checksums = self._checksums or _checksums(weights)
+        self._checksums = self._checksums or checksums(weights)
         with self._watching(), self.running(self.spec.entry_build) as build:
             return build(dict(weights), cache, copy.deepcopy(self.spec.cfg), self.spec.max_seq)
 
     def check_weights(self) -> None:
         """The reference works on the very weights that solutions are given."""
         if self._checksums:
-            for name, checksum in _checksums(self.weights).items():
+            for name, checksum in checksums(self.weights).items():
                 if checksum != self._checksums[name]:
                     raise Failure(
                         Status.ERROR,
@@ -259,7 +259,7 @@ def _split(inputs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Numbers]:
     return tuple(None if place in numbers else value for place, value in enumerate(inputs)), numbers
 
 
-def _checksums(weights: dict[str, Any]) -> dict[str, bytes]:
+def checksums(weights: dict[str, Any]) -> dict[str, bytes]:
     """Sums by column, which are as quick as memory. They need only catch a mistake, not a cheat."""
 
     def checksum(tensor: Tensor) -> bytes:

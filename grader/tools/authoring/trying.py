@@ -1,0 +1,45 @@
+"""What the parts of a task's check share: trying answers against the judge's own checks, with no worker."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from grader.core.task import Task
+from grader.core.verdict import Failure, Status
+from grader.judge.checks import Checker
+from grader.judge.hand_over import Timing
+from grader.judge.problem import Problem, Turn
+from grader.judge.run import Result
+from grader.wire import tensors
+
+Answers = Iterable[tuple[Turn, Any]]
+
+
+class Stepwise(Task):
+    """The task without its shortcut, so that answers come from the reference itself."""
+
+    def hook(self, name: str) -> Any:
+        return None if name == "step_many" else super().hook(name)
+
+
+def causes(problem: Problem, answers: Answers) -> Iterator[str | None]:
+    """Why each of one solution's answers is wrong; None for a right one."""
+    checker = Checker(problem)
+    for turn, answer in answers:
+        if tensors.layout_of(answer) != problem.answer_layout:
+            raise Failure(Status.ERROR, "the reference, and any step_many, must keep to one shape and dtype")
+        cause = checker.cause(result := Result(turn, answer, Timing(0)))
+        expected = checker.last_expected
+        if (
+            problem.task.hook("check_many")
+            and expected is not None
+            and not checker.hooks_agree(result, expected)
+        ):
+            raise Failure(Status.ERROR, "check_many and check_answer disagree about an answer")
+        yield cause
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two nests hold the same tensors, bit for bit."""
+    if tensors.layout_of(one).places != tensors.layout_of(other).places:
+        return False
+    return all(map(tensors.same_bits, tensors.leaves(one), tensors.leaves(other)))
