@@ -11,8 +11,8 @@ from grader.cli.options import (
     with_options,
 )
 from grader.cli.terminal import show, show_json, spinner
+from grader.core.baselines import solution_names
 from grader.core.options import Options
-from grader.core.solution import shipped_paths
 from grader.core.task import Task, load_task, shipped_tasks
 from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.verdict import UsageError
@@ -53,7 +53,7 @@ def _summary(task: Task) -> dict[str, Any]:
         "shapes": task.shapes,
         "cfg": spec.cfg,
         "metric": spec.reward_metric,
-        "solutions": list(shipped_paths(spec.name)),
+        "solutions": solution_names(spec.name),
     }
 
 

@@ -16,7 +16,6 @@ HandOverName = Literal["sealed", "plain"]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Size = Literal["full", "small"]
-BASELINES = ("eager", "compiled")
 GATE_SCORE, PASS_SCORE = 0.1, 0.3
 
 

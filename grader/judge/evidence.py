@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from grader.core.record import HandOverName, Hardware, Record, Samples, Size, Terms, call_time, reward_for
+from grader.core.solution import baseline_hashes
 from grader.core.verdict import Failure, Status
 from grader.host import gpus, machine
 from grader.judge import bandwidth, gates
@@ -86,6 +87,7 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         created=datetime.now(UTC),
         solution_sha256=job.solution.sha256,
         task_sha256=job.task.sha256,
+        is_baseline=job.solution.sha256 in baseline_hashes(spec.name).values(),
         task_shapes=job.task.shapes,
         terms=terms_of(job),
         # A task may count a byte each time that it is used, but a call can't need more than there are.

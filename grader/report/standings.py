@@ -9,7 +9,8 @@ from datetime import datetime
 from statistics import median, median_low
 from typing import Any
 
-from grader.core.record import BASELINES, Device, Record, Size, Terms
+from grader.core.record import Device, Record, Size, Terms
+from grader.core.solution import BASELINES
 from grader.core.verdict import Status
 
 _Z_95 = 1.96

@@ -15,6 +15,7 @@ def test_lists_each_task_with_its_solutions(tmp_path):
     listed = json.loads(command("tasks", "--json", cwd=tmp_path).output)
     assert [task["name"] for task in listed] == list(shipped_tasks())
     assert all("eager" in task["solutions"] for task in listed)
+    assert [task["shapes"] for task in listed] == [load_task(name).shapes for name in shipped_tasks()]
 
 
 @pytest.mark.parametrize("name", shipped_tasks())

@@ -57,8 +57,9 @@ def test_small_grades_share_one_measure_of_the_bandwidth_until_it_is_old(tmp_pat
     limit_us = first.empty_call_us + first.once_bytes / first.read_bandwidth * 1e6
     assert first.score == pytest.approx(0.3 + 0.7 * min(1, limit_us / first.call_us))
 
-    second = grade_small(solution, task=task, set=["rows=8"])
+    second = grade_small("eager", task=task, set=["rows=8"])
     assert (second.read_bandwidth, second.size) == (first.read_bandwidth, None)
+    assert (first.is_baseline, second.is_baseline) == (False, True)
     for kept in (paths.cache_home() / "bandwidth").iterdir():
         os.utime(kept, (0, 0))
     assert grade_small(solution, task=task).read_bandwidth not in (None, first.read_bandwidth)

@@ -124,7 +124,7 @@ class LazyAnswers:
             # A fixed table, such as a mask, is part of the task. A gain of all ones is work that can be left out.
             for name, nest in problem.weights.items():
                 if any(map(_is_filled, tensors.leaves(nest))):
-                    return f"every seed gives the same weights, and {name!r} is one value; draw it with the generator"
+                    return f"every seed gives the same weights, and {name!r} is one value; draw it at random"
         elif self._all_pass((turn, other.expected([turn])[0]) for turn in self.turns):
             return "the answer hardly depends on the weights; lower tol, or let the weights count for more"
         return None
@@ -138,8 +138,8 @@ class LazyAnswers:
 
     def hidden_by_large_numbers(self) -> str | None:
         """Only a warning, since the small numbers of a sharp softmax don't matter."""
-        for place in range(len(self.problem.answer_layout.places)):
-            if self._passes_with(place, _only_the_largest):
+        for place, output in enumerate(self.problem.answer_layout.places):
+            if output.dtype.is_floating_point and FEW * output.shape.numel() >= 1 and self._passes_with(place, _only_the_largest):
                 return (
                     f"a few large numbers hide the rest of output {place}: it passes with all but its largest"
                     f" {FEW:.0%} zeroed. If the rest matter, define check_answer and hold each row or number to tol"
@@ -212,8 +212,6 @@ def _without_end(axis: int, count: int, output: Tensor) -> Tensor:
 
 
 def _only_the_largest(output: Tensor) -> Tensor:
-    if is_whole(output) or not (kept := int(FEW * output.numel())):
-        return torch.zeros_like(output)  # which fails at once
     sizes = magnitudes(wide := widen(output))
-    least = sizes.flatten().kthvalue(output.numel() - kept + 1).values
+    least = sizes.flatten().kthvalue(output.numel() - int(FEW * output.numel()) + 1).values
     return _like(output, wide.where((sizes >= least) | ~wide.isfinite(), 0))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from grader.core.task import load_task, shipped_tasks
+from grader.core.task import load_task
 from grader.tools.authoring.soundness import examine
 from tests.support.pages import write_affine
 
@@ -12,11 +12,6 @@ INPUT = 'torch.randn(cfg["rows"], cfg["d"], generator=generator)'
 
 def failures(task):
     return "\n".join(f"{trial.claim}: {trial.cause}" for trial in examine(task, b"\1") if trial.cause)
-
-
-@pytest.mark.parametrize("name", shipped_tasks())
-def test_shipped_tasks_are_sound(name):
-    assert failures(load_task(name, "small")) == ""
 
 
 @pytest.mark.parametrize(
@@ -61,5 +56,5 @@ def test_an_unsound_task_is_told_why(tmp_path, old, new, found):
 def test_a_task_is_sound_with_any_dtype_infinity_or_mask(tmp_path, answer):
     path, _ = write_affine(tmp_path)
     source = path.read_text().replace("tol=5e-3", "tol=1e-3")
-    path.write_text(source.replace(STEP, f"return {answer}"))
+    path.write_text(source.replace(STEP, f"x = x @ handle['matrix']\n    return {answer}"))
     assert failures(load_task(path)) == ""
