@@ -139,7 +139,11 @@ class LazyAnswers:
     def hidden_by_large_numbers(self) -> str | None:
         """Only a warning, since the small numbers of a sharp softmax don't matter."""
         for place, output in enumerate(self.problem.answer_layout.places):
-            if output.dtype.is_floating_point and FEW * output.shape.numel() >= 1 and self._passes_with(place, _only_the_largest):
+            if (
+                output.dtype.is_floating_point
+                and FEW * output.shape.numel() >= 1
+                and self._passes_with(place, _only_the_largest)
+            ):
                 return (
                     f"a few large numbers hide the rest of output {place}: it passes with all but its largest"
                     f" {FEW:.0%} zeroed. If the rest matter, define check_answer and hold each row or number to tol"

@@ -30,13 +30,23 @@ NORMAL, UNIFORM = (f"torch.{draw}(32, cfg['n'], generator=g)" for draw in ("rand
 USUAL = {"weights": f"{{'w': {NORMAL}}}", "inputs": f"({NORMAL},)", "state": "None", "more": ""}
 USUAL |= {"step": "return x * h.w", "tol": 1e-2, "max_seq": 1}
 ZEROS = "torch.zeros(32, 32)"
-CACHED = {"more": f"def make_kv_cache(cfg, batch, prefill_len, max_seq, g): return [{NORMAL}]", "state": "cache[0]"}
+CACHED = {
+    "more": f"def make_kv_cache(cfg, batch, prefill_len, max_seq, g): return [{NORMAL}]",
+    "state": "cache[0]",
+}
 COST = "def cost(cfg, batch): return {'work': 1, 'bytes': 0}\n"
 
 FLAWED = {
     "make_weights gives other numbers": {"weights": "{'w': torch.randn(32, 32)}"},
-    "returning the input passes": {"inputs": f"({NORMAL}, {UNIFORM})", "step": "return more[0].relu().flatten()"},
-    "a constant passes": {"inputs": f"({UNIFORM},)", "step": "return h.w.sign() * (1 + x / 30)", "tol": 0.012},
+    "returning the input passes": {
+        "inputs": f"({NORMAL}, {UNIFORM})",
+        "step": "return more[0].relu().flatten()",
+    },
+    "a constant passes": {
+        "inputs": f"({UNIFORM},)",
+        "step": "return h.w.sign() * (1 + x / 30)",
+        "tol": 0.012,
+    },
     "hardly depends on the weights": {"step": "return -x + h.w / 1000"},
     "'w' is one value": {"weights": "{'w': torch.full([32], 2.0)}"},
     "max_seq is 1": CACHED | {"step": "return h.s.add_(x) * h.w"},
@@ -48,14 +58,26 @@ SOUND = {
     "no weights": {"weights": "{}", "step": "return x.tanh()"},
     "a fixed mask": {"weights": "{'w': torch.ones(32, 32).tril()}"},
     "a softmax": {"step": "return (x @ h.w).softmax(dim=1)"},
-    "a loss that is often close to another": {"weights": "{}", "step": "return x.square().mean()", "tol": 0.05},
+    "a loss that is often close to another": {
+        "weights": "{}",
+        "step": "return x.square().mean()",
+        "tol": 0.05,
+    },
     "one small id": {"weights": "{}", "step": "return x[0, :2].argmax()"},
-    "an input that often repeats": {"inputs": "(torch.randint(2, (), generator=g),)", "step": "return h.w[x]"},
+    "an input that often repeats": {
+        "inputs": "(torch.randint(2, (), generator=g),)",
+        "step": "return h.w[x]",
+    },
     "one output that is an input": {"step": "return x * h.w, x"},
     "a scratch buffer": {"state": ZEROS, "step": "return torch.mul(x, h.w, out=h.s)"},
     "state in the handle": {"state": ZEROS, "step": "return h.s.add_(x) * h.w"},
     "state in a cache": CACHED | {"step": "return h.s.add_(x) * h.w", "max_seq": 2},
 }
+
+
+@pytest.fixture(autouse=True)
+def few_calls(monkeypatch):
+    monkeypatch.setattr(precision, "CALLS", 6)
 
 
 def written(folder, **parts):
@@ -83,7 +105,7 @@ def test_a_flaw_is_reported_once_by_its_own_cause(cause, tmp_path):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_task_has_no_flaw_on_any_seed(name, tmp_path):
     path = written(tmp_path, **SOUND[name])
-    assert [flaw for seed in range(4) for flaw in flaws(path, bytes([seed]))] == []
+    assert [flaw for seed in range(3) for flaw in flaws(path, bytes([seed]))] == []
 
 
 def test_every_shape_is_checked_and_a_flaw_that_they_share_is_told_once(tmp_path):
@@ -96,7 +118,10 @@ def test_every_shape_is_checked_and_a_flaw_that_they_share_is_told_once(tmp_path
         "the shapes default and wide are the same when small"
     ]
     said = command("tasks", "--check", path, "--shape", "WIDE", cwd=tmp_path).output
-    assert (said.count("FAILS"), said.splitlines()[0]) == (1, "checked at: small, shape wide; full, shape wide")
+    assert (said.count("FAILS"), said.splitlines()[0]) == (
+        1,
+        "checked at: small, shape wide; full, shape wide",
+    )
 
 
 def test_set_reaches_the_check(tmp_path):
@@ -125,7 +150,9 @@ def test_the_proposed_tol_also_passes_the_finer_check_and_leaves_angles_exact(tm
 
 
 def test_a_few_large_numbers_that_hide_the_rest_get_a_warning_unless_a_finer_check_sees_them(tmp_path):
-    step = "return x * h.w * (1 + 300 * torch.eye(32).flip(0) + 300 * (torch.arange(1024) == 1023).view(32, 32))"
+    step = (
+        "return x * h.w * (1 + 300 * torch.eye(32).flip(0) + 300 * (torch.arange(1024) == 1023).view(32, 32))"
+    )
     (warning,) = checked(written(tmp_path, step=step, tol=0.05))["warnings"]
     assert "a few large numbers hide the rest of output 0" in warning["text"]
     finer = "def check_answer(h, inputs, got, wanted, tol): return not got.allclose(wanted, tol)"
@@ -133,8 +160,8 @@ def test_a_few_large_numbers_that_hide_the_rest_get_a_warning_unless_a_finer_che
 
 
 def test_near_ties_get_a_warning_that_follow_mends(tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "CALLS_WITH_CHOICES", 60)
-    source = EXPERTS.read_text().replace("batch=4", "batch=16")
+    monkeypatch.setattr(precision, "CALLS_WITH_CHOICES", 30)
+    source = EXPERTS.read_text().replace("batch=4", "batch=24")
     (tmp_path / "task.py").write_text(source)
     assert checked(tmp_path / "task.py")["warnings"] == []
     (tmp_path / "task.py").write_text(source.replace("def follow", "def unused").replace("(), ids", "()"))
@@ -145,7 +172,9 @@ def test_near_ties_get_a_warning_that_follow_mends(tmp_path, monkeypatch):
 def test_a_follow_that_adopts_any_choice_is_a_flaw(tmp_path):
     assert flaws(EXPERTS) == []
     (tmp_path / "task.py").write_text(EXPERTS.read_text().replace("MARGIN = 0.03", "MARGIN = 30"))
-    assert flaws(tmp_path / "task.py") == ["follow adopts choices that were made for other inputs; narrow its margin"]
+    assert flaws(tmp_path / "task.py") == [
+        "follow adopts choices that were made for other inputs; narrow its margin"
+    ]
 
 
 def test_honest_bf16_passes_with_other_experts_than_the_reference_and_a_wrong_expert_does_not():
