@@ -2,34 +2,43 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
-import triton.language as tl
-from triton._C.libtriton import ir
-from triton.compiler import make_backend
-from triton.runtime.interpreter import _implicit_cvt
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from grader.emulator.builder import signed_types
+from grader.emulator import ramps
+from grader.emulator.barriers import CompiledBarriers
+from grader.emulator.block import Block, Launch
 from grader.emulator.errors import KernelFault
-from grader.emulator.language import Language
 from grader.emulator.launches import Grid, Variant
-from grader.emulator.memo import shared_if_scalar
 from grader.emulator.memory import Memory
-from grader.emulator.number_formats import encode
+from grader.emulator.ordering import Ordering
+from grader.emulator.races import Races
 from grader.emulator.schedule import Schedule
-from grader.emulator.values import plain, rebuilt, value_of
+from grader.emulator.sites import Use
+from grader.emulator.translate import Translated, translate
+from grader.emulator.translate.ir import Type, front_end
+from grader.emulator.translate.number_formats import encode
+from grader.emulator.translate.windows import described
 
-_accepted: set[str] = set()
+Path = tuple[int, ...]  # of a parameter, and then within the tuples that it holds
+_translated: dict[Any, Translated] = {}
 
 
 class Executable:
     def __init__(self, variant: Variant, ptx: Callable[[], str]) -> None:
-        _check_with_compiler(variant)
-        self.name, self.src, self._gpu = variant.name, variant.source, variant.gpu
-        self._body = Language(variant.options).function(variant.source.fn)
+        source, options = variant.source, variant.options
+        self._variant, self._threads = variant, options.num_warps * variant.gpu.warp_size
+        key = (source.fn.fn.__code__.co_filename, source.hash(), options, variant.gpu.target.arch)
+        if key not in _translated:
+            _translated[key] = translate(front_end(source, options, variant.gpu.target), self._threads)
+        self._code = _translated[key]
+        # One warp's threads run together, so they need no barrier.
+        self._has_barrier = CompiledBarriers(ptx).between if options.num_warps > 1 else lambda *sites: True
 
     def run(
         self,
@@ -39,61 +48,67 @@ class Executable:
         rng: random.Random,
         on_progress: Callable[[int], None] = lambda finished: None,
     ) -> int:
-        """Run a launch with at most `resident` blocks at a time, and return the bytes that it loaded."""
-        memory = Memory(_tensors_in(args))
-        values = {
-            name: self._argument((i,), kind, arg, memory)
-            for i, ((name, kind), arg) in enumerate(zip(self.src.signature.items(), args, strict=True))
-        }
-        on_progress(0)
-        with signed_types():
-            Schedule(grid, resident, self._gpu.multi_processor_count, memory, rng).run(
-                lambda: self._body(**values)
-            )
+        """Run a launch with at most `resident` blocks at a time, and return the bytes that it loaded.
+
+        While the launch does new work, `on_progress` is told now and then how many blocks have finished.
+        """
+        code, memory, ordering = self._code, Memory(self._code.use_of_any), Ordering()
+        given = self._flattened((), tuple(self._variant.source.signature.values()), args)
+        values = [_value(*each, memory) for each in zip(given, code.types, code.uses, strict=True)]
+        launch = Launch(
+            partial(code.function, *values),
+            grid,
+            self._threads,
+            self._variant.gpu.multi_processor_count,
+            memory,
+            Schedule(rng, on_progress),
+            ordering,
+            Races(ordering, self._has_barrier),
+        )
+        launch.schedule.run((Block(launch, number) for number in range(prod(grid))), prod(grid), resident)
         return memory.bytes_loaded
 
-    def _argument(self, path: tuple[int, ...], kind: Any, arg: Any, memory: Memory) -> Any:
-        """What the kernel sees of an argument. Constants were fixed when it was compiled."""
-        if path in self.src.constants:
-            return plain(self.src.constants[path])
+    def _flattened(self, path: Path, kind: Any, arg: Any) -> Iterator[Any]:
+        """An argument for each parameter of the IR. Constants were fixed when it was made."""
+        source = self._variant.source
+        if path in source.constants or kind == "constexpr":
+            return
         if isinstance(kind, tuple):
-            parts = enumerate(zip(kind, arg, strict=True))
-            return rebuilt(kind, [self._argument((*path, i), k, a, memory) for i, (k, a) in parts])
-        if isinstance(arg, TensorDescriptor):
-            return _implicit_cvt(arg)
-        dtype = tl.str_to_ty(kind, None)
-        if dtype.is_ptr():
-            if hasattr(arg, "data_ptr"):
-                arg = arg.data_ptr()
-            else:
-                memory.allow_every_tensor()
-        for hint, multiple in self.src.attrs.get(path, ()):
-            if hint == "tt.divisibility" and (arg or 0) % multiple:
-                raise KernelFault(
-                    f"{self.name} was compiled for a `{self.src.fn.arg_names[path[0]]}` that is a "
-                    f"multiple of {multiple}, and is launched again with one that is not"
-                )
-        return shared_if_scalar(value_of(encode(np.array([arg or 0]), dtype), dtype))
-
-
-def _check_with_compiler(variant: Variant) -> None:
-    """Run Triton's real front end, so that code it rejects fails here with the same message."""
-    options, target = variant.options, variant.gpu.target
-    key = f"{variant.source.hash()} {options.num_warps} {target.arch}"
-    if key not in _accepted:
-        backend, context = make_backend(target), ir.context()
-        ir.load_dialects(context)
-        backend.load_dialects(context)
-        codegen = backend.get_codegen_implementation(options)
-        variant.source.make_ir(target, options, codegen, backend.get_module_map(), context)
-        _accepted.add(key)
-
-
-def _tensors_in(args: Sequence[Any]) -> Iterator[torch.Tensor]:
-    for arg in args:
-        if isinstance(arg, torch.Tensor):
+            for at, part in enumerate(zip(kind, arg, strict=True)):
+                yield from self._flattened((*path, at), *part)
+        elif isinstance(arg, TensorDescriptor):
+            yield from (arg, *arg.shape, *arg.strides)
+        else:
+            for hint, multiple in source.attrs.get(path, ()):
+                if hint == "tt.divisibility" and _number(arg) % multiple:
+                    raise KernelFault(
+                        f"{self._variant.name} was compiled for a `{source.fn.arg_names[path[0]]}` that is a "
+                        f"multiple of {multiple}, and is launched again with one that is not"
+                    )
             yield arg
-        elif isinstance(arg, tuple):
-            yield from _tensors_in(arg)
-        elif hasattr(arg, "base"):  # a descriptor, or triton.reinterpret
-            yield from _tensors_in([arg.base])
+
+
+def _number(arg: Any) -> Any:
+    return arg.data_ptr() if hasattr(arg, "data_ptr") else arg or 0
+
+
+def _value(arg: Any, kind: Type, use: Use, memory: Memory) -> Any:
+    """What the kernel sees of an argument. A tensor's storage is added to `memory`."""
+    if kind.target:
+        tensor = arg
+        while not isinstance(tensor, torch.Tensor) and hasattr(
+            tensor, "base"
+        ):  # a descriptor, or triton.reinterpret
+            tensor = tensor.base
+        if isinstance(tensor, torch.Tensor):
+            memory.add(tensor, use)
+        else:
+            memory.allow_every_tensor(use)
+    if kind.element == "window":
+        return described(len(arg.shape), arg.padding == "nan", arg.base.data_ptr(), *arg.shape, *arg.strides)
+    if kind.element == "i1":
+        return bool(arg)
+    if kind.is_integer:
+        return ramps.wrapped(int(_number(arg)), kind.dtype)
+    with np.errstate(over="ignore"):
+        return encode(float(arg), kind.element)[()]

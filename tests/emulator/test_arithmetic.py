@@ -27,7 +27,6 @@ def on_tiles(a, b, out, op: tl.constexpr):
 def run(op, a, b, dtype):
     out = torch.zeros(16, 16, dtype=dtype)
     with emulate(0):
-        on_tiles[(1,)](a, b, torch.zeros_like(out), op)  # the second launch replays what this one records
         on_tiles[(1,)](a, b, out, op)
     return out
 
@@ -271,3 +270,136 @@ def test_atomics_on_one_address_each_take_effect():
         colliding_atomics[(3,)](counts, tickets, largest, halves)
     assert sorted(tickets[::2].tolist()) == list(range(48))
     assert (counts.tolist(), largest.item(), halves.tolist()) == ([48, 48], -4.5, [24, 24])
+
+
+@triton.jit
+def integer_soup(a, b, c):
+    """Every integer operation, on operands that may each be a scalar, a ramp or loaded data."""
+    u, shift = a.to(tl.uint32), c & 31
+    mixed = (
+        (a + b) * c - (a - c) + a // c + a % c + (a << shift) + (a >> shift) + tl.minimum(a, b) + tl.abs(a)
+    )
+    unsigned = u // c.to(tl.uint32) + u % c.to(tl.uint32) + (u >> shift.to(tl.uint32)) + tl.umulhi(u, u)
+    tests = (a < b) + (a + b >= c) * 2 + (u < b.to(tl.uint32)) * 4 + ((a == b) ^ (a > c)) * 8
+    return (mixed ^ unsigned.to(tl.int32)) + (a * b).to(tl.int64) * 3 + a.to(tl.int8) + tests
+
+
+@triton.jit(do_not_specialize=["a", "b", "c"])
+def in_every_form(out, a, b, c):
+    i = tl.arange(0, 8)
+    tl.store(out + i, integer_soup(a + i, b + i * 0, c))
+    tl.store(out + 8 + i, integer_soup((a + i) ^ (b & 0), b ^ (i & (a & 0)), c ^ (i & (a & 0))))
+    for at in range(8):
+        tl.store(out + 16 + at, integer_soup(a + at, b, c))
+
+
+def soup_in_python(a, b, c):
+    def wrap(n, bits=32):
+        return (n + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+
+    a = wrap(a)
+    u, v, w, shift = a % 2**32, b % 2**32, c % 2**32, c & 31
+    quotient = abs(a) // abs(c) * (1 if (a < 0) == (c < 0) else -1)
+    mixed = (
+        (a + b) * c
+        - (a - c)
+        + quotient
+        + (a - quotient * c)
+        + (a << shift)
+        + (a >> shift)
+        + min(a, b)
+        + abs(a)
+    )
+    tests = (a < b) + (wrap(a + b) >= c) * 2 + (u < v) * 4 + ((a == b) ^ (a > c)) * 8
+    return (
+        wrap(mixed ^ (u // w + u % w + (u >> shift) + (u * u >> 32))) + wrap(a * b) * 3 + wrap(a, 8) + tests
+    )
+
+
+INT32 = st.integers(-(2**31), 2**31 - 1) | st.integers(-20, 20) | st.integers(2**31 - 9, 2**31 - 1)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(INT32, INT32, INT32.filter(bool))
+def test_scalars_ramps_and_arrays_all_wrap_around_alike(a, b, c):
+    out = torch.zeros(3, 8, dtype=torch.int64)
+    with emulate(0):
+        in_every_form[(1,)](out, a, b, c)
+    assert out.tolist() == [[soup_in_python(a + i, b, c) for i in range(8)]] * 3
+
+
+@triton.jit
+def to_integers(a, b):
+    return (a * 1e9).to(tl.int32)
+
+
+def test_a_cast_to_an_integer_saturates_and_takes_nan_to_zero():
+    a = torch.tensor([float("nan"), 9.0, -9.0, -1.5e-9]).repeat(64).view(16, 16)
+    assert run(to_integers, a, a, torch.int32)[0, :4].tolist() == [0, 2**31 - 1, -(2**31), -1]
+
+
+@triton.jit
+def sign_by_branches(a, b):
+    if a < 0:
+        return b * 0 - 1
+    elif a > 0:
+        return b * 0 + 1
+    return b * 0
+
+
+@triton.jit
+def mapped(a, b):
+    return tl.map_elementwise(sign_by_branches, a, b)
+
+
+def test_a_mapped_function_may_branch_and_return_early():
+    a, b = tiles(torch.int32)
+    assert torch.equal(run(mapped, a, b, torch.int32), a.sign())
+
+
+@triton.jit
+def swapping(a, b):
+    for _ in range(3):
+        a, b = b, a + b
+    return a - b
+
+
+def test_a_loop_may_swap_its_variables():
+    a, b = tiles(torch.int32)
+    assert torch.equal(run(swapping, a, b, torch.int32), -(a + b))
+
+
+@triton.jit
+def add_through(target):
+    target.atomic_add([8, 0], tl.full((16, 16), 1.5, tl.float32))
+    tl.extra.cuda.gdc_wait()
+
+
+def test_a_reduction_through_a_descriptor_stops_at_its_edge():
+    out = torch.zeros(16, 16)
+    with emulate(0):
+        add_through[(2,)](TensorDescriptor.from_tensor(out, [16, 16]), launch_pdl=True)
+    assert out[:, 0].tolist() == [0] * 8 + [3] * 8 and (out == out[:, :1]).all()
+
+
+@triton.jit
+def scaled_product(packed, scales, b, out):
+    row, k, column = tl.arange(0, 32)[:, None], tl.arange(0, 64), tl.arange(0, 32)[None, :]
+    a, scale = tl.load(packed + row * 32 + column), tl.load(scales + row * 2 + tl.arange(0, 2)[None, :])
+    tl.store(
+        out + row * 32 + column,
+        tl.dot_scaled(a, scale, "e2m1", tl.load(b + k[:, None] * 32 + column), None, "bf16"),
+    )
+
+
+def test_a_scaled_product_unpacks_four_bit_floats():
+    codes = torch.randint(16, (32, 64), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    scales, b, out = (
+        codes[:, :2].contiguous() + 120,
+        torch.eye(64, 32).roll(20, 0).bfloat16(),
+        torch.zeros(32, 32),
+    )
+    with emulate(0):
+        scaled_product[(1,)](codes[:, ::2] | codes[:, 1::2] << 4, scales, b, out)
+    a = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[(codes & 7).long()] * (1 - 2.0 * (codes >> 3))
+    assert torch.equal(out, (a * 2.0 ** (scales - 127.0).repeat_interleave(32, 1)) @ b.float())

@@ -23,15 +23,16 @@ def wait_for_count(counter, count, how: tl.constexpr):
     elif how == "vector":
         while tl.max(tl.load(counter + tl.arange(0, 4), volatile=True)) < count:
             spins += 1
+        tl.atomic_add(counter, 0, sem="acquire")
     elif how == "plain":
-        while tl.load(counter) < count:
+        while tl.load(counter + 2) < count:
             spins += 1
     elif how == "lock":
         seen = 0
         while seen < count:
             while tl.atomic_cas(counter + 1, 0, 1) != 0:
                 pass
-            seen = tl.load(counter)
+            seen = tl.atomic_add(counter, 0)
             tl.atomic_xchg(counter + 1, 0)
 
 
@@ -53,16 +54,25 @@ def last_row(seed, how, blocks=4, absent=0, **options):
     return rows[-blocks:].tolist()
 
 
-@pytest.mark.parametrize("how", ["atomic", "vector", "plain", "lock"])
+@pytest.mark.parametrize("how", ["atomic", "vector", "lock"])
 def test_a_grid_barrier_works(how):
     assert all(last_row(seed, how) == [5] * 4 for seed in range(5))
 
 
-def test_a_missing_wait_gives_wrong_answers_that_the_seed_decides():
-    answers = [last_row(seed, "none") for seed in range(20)]
-    assert [5] * 4 not in answers
-    assert len({tuple(answer) for answer in answers}) > 5
-    assert answers == [last_row(seed, "none") for seed in range(20)]
+@triton.jit
+def take_tickets(counter, tickets):
+    tl.store(tickets + tl.program_id(0), tl.atomic_add(counter, 1))
+
+
+def test_the_seed_decides_the_order_of_the_blocks():
+    def order(seed):
+        tickets = zeros(6)
+        with emulate(seed):
+            take_tickets[(6,)](zeros(1), tickets)
+        return tuple(tickets.tolist())
+
+    orders = list(map(order, range(20)))
+    assert len(set(orders)) > 10 and orders == list(map(order, range(20)))
 
 
 @pytest.mark.parametrize(
@@ -117,7 +127,7 @@ def poll_one_element(data, out):
     else:
         while tl.load(data, volatile=True) == 0:
             pass
-        tl.store(out, tl.sum(tl.load(data + i)))
+        tl.store(out, tl.sum(tl.load(data + i, volatile=True)))
 
 
 def test_one_element_of_a_store_says_nothing_of_the_others():
@@ -146,7 +156,7 @@ def test_thousands_of_blocks_each_run_once():
 def touch(data, offset, what: tl.constexpr):
     at = data + offset + tl.arange(0, 4)
     if what == "load":
-        tl.load(at)
+        tl.load(at, volatile=True)
     elif what == "store":
         tl.store(at, 1)
     else:

@@ -105,18 +105,18 @@ def test_seal_gives_the_librarys_digests_then_sets_done(lengths):
 
 
 def test_done_is_never_seen_before_a_digest_in_this_call_or_the_next(monkeypatch):
-    from grader.emulator.schedule import Block
+    from grader.emulator.block import Block
 
     leaves = sealing.Leaves([(0, 1), (512, 1)])
     sealer, control = sealer_for(leaves)
-    store = Block.store
+    write = Block._write
 
-    def watched_store(block, addresses, *rest):
-        if addresses.item(0) == control[sealing.DONE :].ctypes.data:
+    def watched_write(block, site, span, values):
+        if span.low == control[sealing.DONE :].ctypes.data:
             seen.append(np.count_nonzero(control[sealing.DIGESTS :]))
-        store(block, addresses, *rest)
+        write(block, site, span, values)
 
-    monkeypatch.setattr(Block, "store", watched_store)
+    monkeypatch.setattr(Block, "_write", watched_write)
     seen = []
     for _ in range(3):
         control[:] = 0

@@ -1,4 +1,4 @@
-"""Each block squares one tile, and block 0 adds them up without waiting for the others."""
+"""Each block squares one tile, and block 0 adds them up without waiting for the others. Its reads are atomic."""
 
 import torch
 import triton
@@ -15,7 +15,7 @@ def square_and_add(tiles, squares, total, N: tl.constexpr, AREA: tl.constexpr):
     if block == 0:
         added = tl.zeros((AREA,), tl.float32)
         for other in range(N):
-            added += tl.load(squares + other * AREA + places)
+            added += tl.atomic_add(squares + other * AREA + places, 0.0, sem="relaxed")
         tl.store(total + places, added)
 
 

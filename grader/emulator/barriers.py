@@ -1,0 +1,72 @@
+"""Find the barriers that Triton adds by itself: for a reduction, a change of layout or, from 3.9, a release."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from grader.emulator.sites import Location, Site
+
+_WRITE = re.compile(
+    r"\b(st|atom|red)(\.[\w:]+)*\.global|\bcp\.(reduce\.)?async\.bulk|\b(atom|red|st)(?![\w.:]*\.shared)\."
+)
+_BARRIER = re.compile(r"\b(bar|barrier)(\.cta)?\.(sync|red)")
+_BRANCH = re.compile(r"(@\S+\s+)?bra(?:\.uni)?\s+(\S+?);")
+
+
+class _Instruction(NamedTuple):
+    text: str
+    location: Location | None
+
+
+class CompiledBarriers:
+    """`ptx` compiles the kernel, which is slow. It is called only if a read depends on such a barrier."""
+
+    def __init__(self, ptx: Callable[[], str]) -> None:
+        self._ptx = ptx
+        self._answers: dict[tuple[Site, Site], bool] = {}
+
+    def between(self, write: Site, release: Site) -> bool:
+        if (write, release) not in self._answers:
+            starts, ends = self._writes_at(write), self._writes_at(release)
+            self._answers[write, release] = bool(starts and ends) and ends.isdisjoint(
+                self._reached_from(starts)
+            )
+        return self._answers[write, release]
+
+    @cached_property
+    def _code(self) -> list[_Instruction]:
+        text, code, location = self._ptx(), [], None
+        files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', text))
+        for line in text.splitlines():
+            if place := re.match(r"\s*\.loc\s+(\d+)\s+(\d+)", line):
+                location = Location(_unescaped(files[place[1]]), int(place[2]))
+            elif instruction := line.partition("//")[0].strip():
+                code.append(_Instruction(instruction, location))
+        return code
+
+    def _writes_at(self, site: Site) -> set[int]:
+        return {
+            at
+            for at, (text, location) in enumerate(self._code)
+            if location in site.place[:1] and _WRITE.search(text)
+        }
+
+    def _reached_from(self, starts: set[int]) -> set[int]:
+        """The instructions that can come after these with no barrier between."""
+        code, reached, pending = self._code, set(), [start + 1 for start in starts]
+        labels = {text[:-1]: at for at, (text, _) in enumerate(code) if text.endswith(":")}
+        while pending:
+            at = pending.pop()
+            if at in reached or at == len(code) or code[at].text == "ret;" or _BARRIER.search(code[at].text):
+                continue
+            reached.add(at)
+            branch = _BRANCH.fullmatch(code[at].text)
+            pending += [labels[branch[2]]] if branch and branch[2] in labels else []
+            pending += [at + 1] if not branch or branch[1] or not branch[2].startswith("$") else []
+        return reached
+
+
+def _unescaped(path: str) -> str:
+    """PTX writes the bytes that aren't ASCII in octal."""
+    return path.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
