@@ -58,6 +58,7 @@ def evaluate(code, device):
         ("x.copy_(torch.empty(4, device='cuda'))", "cuda", 1, 0, 0),
         ("x * torch.tensor(2.0)", "cuda", 1, 0, 0),
         ("F.linear(x, x)", "cuda", 1, 0, 0),
+        ("F.rms_norm(x, [4], x[0])", "cuda", 1, 0, 0),
         ("x.T.clone()", "cuda", 0, 1, 0),
         ("copy.deepcopy(x)", "cuda", 0, 1, 0),
         ("x.copy_(host.T.double())", "cuda", 0, 1, 0),
@@ -253,6 +254,14 @@ def test_the_default_device_is_followed(device):
         layer = torch.nn.Linear(2, 2)
         assert torch.tensor([1]).is_cuda and not torch.ones(1, device="cpu").is_cuda
     assert layer.weight.is_cuda and not layer.cpu().weight.is_cuda and not torch.ones(1).is_cuda
+
+
+def test_guards_and_modules_take_any_name_for_the_gpu(device):
+    x = torch.ones(1, device="cuda")
+    for name in ("cuda", "cuda:0", 0, x.device):
+        with torch.cuda.device(name):
+            assert torch.nn.Linear(2, 2).to(name).weight.device == x.device
+    assert torch.nn.Linear(2, 2).to(x).weight.is_cuda and torch.version.cuda
 
 
 def test_gradients_go_back_to_where_their_tensors_are(device):

@@ -35,7 +35,7 @@ def replacements(device: Device) -> Iterator[Replacement]:
             {name: on_streams[name] for name in ("current_stream", "set_stream", "synchronize")},
         ),
         (torch.accelerator, _presence(torch.accelerator) | _accelerator()),
-        (torch, {"Generator": Generator, "compile": _compile}),
+        (torch, {"Generator": Generator, "compile": _compile, "version": _Version()}),
         (torch.Tensor, {"record_stream": _nothing}),
         (torch._C, {"_cuda_getCurrentRawStream": lambda index: device.queues.current.handle}),
         (triton.runtime.driver, {"_active": _triton_driver(device)}),
@@ -56,6 +56,16 @@ def _for_solutions(answer: Any, real: Callable[..., Any]) -> Callable[..., Any]:
         return answer if is_solution or ".amp." in caller else real(*args, **kwargs)
 
     return faked
+
+
+class _Version:
+    """Stands in for `torch.version`, whose `cuda` is None in a build for the CPU."""
+
+    _real = torch.version
+    cuda = property(_for_solutions(_real.cuda or "12.8", lambda self: self._real.cuda))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
 
 
 def _presence(module: Any) -> dict[str, Any]:
@@ -91,8 +101,8 @@ def _guards() -> dict[str, Any]:
     """`torch.cuda.device` and its kin are built on these."""
 
     def choose(device: Any) -> int:
-        if not isinstance(device, int) or device > 0:  # a negative index means no change
-            place_named(device)
+        if device not in (None, -1):  # these mean no change
+            place_named(device)  # refuses a second GPU
         return 0
 
     return {"current_device": lambda: 0} | dict.fromkeys(

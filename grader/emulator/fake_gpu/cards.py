@@ -5,11 +5,13 @@ from typing import Any
 
 from triton.backends.compiler import GPUTarget
 
+from grader.emulator.fake_gpu.gaps import Partial
+
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 
 @dataclass(frozen=True)
-class Gpu:
+class Gpu(Partial):
     """A device, with the fields of `torch.cuda.get_device_properties`. The defaults are an H100's."""
 
     name: str

@@ -13,6 +13,7 @@ from grader.emulator.fake_gpu.device import Activity
 _Key = torch._C.DispatchKey
 _COPIES = {"copy_", "clone", "_to_copy", "lift_fresh_copy"}
 _METADATA = {"_unsafe_view", "resize_", "resize_as_", "set_", "unsafe_split", "unsafe_split_with_sizes"}
+_FREE_FILL_BYTES = 4 * 2**20  # a GPU fills this much in about the microsecond that any kernel takes
 _COUNT_BYTES = 4  # of the count that sizes a result such as nonzero's
 
 
@@ -80,7 +81,8 @@ def kernel_activities(
     elif packet.__name__.startswith(("index_", "scatter")) and packet.__name__.endswith("_"):
         read = written = read or written  # and not the whole target
     has_work = any(tensor.numel() for tensor in written or read) and packet.__name__ != "_local_scalar_dense"
-    kernel = Activity("kernel", str(packet), sum(tensor.nbytes for tensor in (*read, *written)))
+    size = sum(tensor.numel() * tensor.itemsize for tensor in (*read, *written))
+    kernel = Activity("kernel", str(packet), size if read else max(size - _FREE_FILL_BYTES, 0))
     return [kernel] * has_work + [Activity("copy", "Memcpy DtoH", back, back)] * bool(back)
 
 

@@ -45,6 +45,7 @@ class Request(NamedTuple):
     asked: Place | None = None  # by a `device=` or `pin_memory=` argument
     beside: Place | None = None  # the place of its tensor arguments
     generator: CudaGenerator | None = None
+    fused: Iterator[int] | None = None  # numbers its operators, if together they are one kernel on a GPU
 
 
 NO_REQUEST = Request()

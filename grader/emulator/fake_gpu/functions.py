@@ -1,6 +1,7 @@
 """Catches each torch function that names a device, asks about one, or moves a tensor between host and device."""
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import torch
@@ -15,7 +16,14 @@ from grader.emulator.fake_gpu.generators import CudaGenerator
 from grader.emulator.fake_gpu.places import CPU, CUDA, Place, Places, place_named, tensors_in
 
 _ON_DEVICE = {"is_cuda": True, "is_cpu": False, "device": CUDA}
+_ONE_KERNEL_ON_CUDA = {"rms_norm", "dropout"}  # and several operators on the CPU
 _TAKE_HOST_DATA = {"tensor", "as_tensor", "asarray", "new_tensor", "__setitem__"}
+
+
+def _is_custom_operator(function: Any) -> bool:
+    """Its `device` argument, if it has one, is for the solution's own code to read."""
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith("torch._ops.") and module not in ("torch._ops.aten", "torch._ops.prims")
 
 
 class Functions(TorchFunctionMode):
@@ -52,12 +60,18 @@ class Functions(TorchFunctionMode):
             attribute = getattr(function.__self__, "__name__", "")
             is_faked = attribute in _ON_DEVICE and self._places.of(args[0]).on_device
             return _ON_DEVICE[attribute] if is_faked else function(*args)
-        if function is torch.device or name == "_parse_to":  # a bare number names a GPU
-            first = [torch.device("cuda", arg) if type(arg) is int else arg for arg in args[:1]]
-            return function(*first, *args[1:], **kwargs)
+        if function is torch.device or name == "_parse_to":  # the second reads the arguments of Module.to
+            return function(*self._naming_device(*args), **kwargs) if args else function(**kwargs)
+        if _is_custom_operator(function):
+            return function(*args, **kwargs)
         if special := self._special.get(function):
             return special(*args, **kwargs)
         return self._call(function, name, args, kwargs)
+
+    def _naming_device(self, first: Any, *rest: Any) -> tuple[Any, ...]:
+        if isinstance(first, Tensor) and self._places.of(first).on_device:
+            return CUDA, first.dtype, *rest
+        return torch.device("cuda", first) if type(first) is int else first, *rest
 
     def _call(self, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         asked = self._take_place(function, args, kwargs)
@@ -67,7 +81,8 @@ class Functions(TorchFunctionMode):
             for number in tensors_in(arg for arg in args if isinstance(arg, list | tuple)):
                 self._to(number, CPU)  # torch reads each one back, out of the modes' sight
         place = asked or beside or Place.HOST
-        token = request.set(Request(asked, beside, self._take_generator(kwargs, place)))
+        fused = count() if name in _ONE_KERNEL_ON_CUDA else None
+        token = request.set(Request(asked, beside, self._take_generator(kwargs, place), fused))
         try:
             if place.on_device and torch.is_autocast_enabled("cuda"):
                 result = call_with_autocast(function, name, args, kwargs)

@@ -57,7 +57,8 @@ class _Call:
         self.device, self.operator, self.args, self.kwargs = device, operator, args, kwargs
         self.kind, self.name = counting.kind_of(operator), str(operator.overloadpacket)
         self.inputs = list(tensors_in([*args, *kwargs.values()]))
-        asked, beside, generator = request.get()
+        asked, beside, generator, fused = request.get()
+        self.is_counted = not (fused and self.kind is not Kind.ALLOCATION and next(fused))
         asked = asked if counting.takes_device(operator) else None
         self.generator = generator or device.generator
         self.place = asked or device.places.of_result(self.inputs) or beside or Place.HOST
@@ -141,7 +142,7 @@ class _Call:
             raise Unsupported(f"torch can't run this {self.name} on the CPU, so it needs a GPU") from error
         changed = self._changed()
         written = changed + self._new_in(result)
-        for activity in self._activities(changed, written):
+        for activity in self._activities(changed, written) if self.is_counted else ():
             self.device.on_activity(activity)
         if order := self.device.order_to_check:
             order.note(self.name, queue, self.inputs, written)
@@ -163,6 +164,7 @@ class _Call:
         targets = [tensor.detach() for tensor in self._new_in(result)]
         args, kwargs = pytree.tree_map_only(Tensor, self._as_captured, (self.args, self.kwargs))
         captured = _Call(self.device, self.operator, args, kwargs)
+        captured.is_counted = self.is_counted
 
         def replay(queue: Queue) -> None:
             with plain_torch(), torch.inference_mode():
