@@ -12,7 +12,6 @@ import torch
 from grader.emulator import ramps
 from grader.emulator.sites import Use
 
-
 _ALL = slice(None)
 _MOST_KEPT = _MOST_LANES_KEPT = 1024  # blocks make many of the same accesses, so the small ones are kept
 
