@@ -5,8 +5,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+import triton
+
 from grader.emulator.sites import Location, Site
 
+# In earlier releases, a barrier on an atomic's own line is luck: it comes and goes with the layout of shared memory.
+_ADDS_ONE_BEFORE_A_RELEASE = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
 _WRITE = re.compile(
     r"\b(st|atom|red)(\.[\w:]+)*\.global|\bcp\.(reduce\.)?async\.bulk|\b(atom|red|st)(?![\w.:]*\.shared)\."
 )
@@ -30,7 +34,7 @@ class CompiledBarriers:
         if (write, release) not in self._answers:
             starts, ends = self._writes_at(write), self._writes_at(release)
             self._answers[write, release] = bool(starts and ends) and ends.isdisjoint(
-                self._reached_from(starts)
+                self._reached_from(starts, () if _ADDS_ONE_BEFORE_A_RELEASE else release.place[:1])
             )
         return self._answers[write, release]
 
@@ -52,13 +56,15 @@ class CompiledBarriers:
             if location in site.place[:1] and _WRITE.search(text)
         }
 
-    def _reached_from(self, starts: set[int]) -> set[int]:
+    def _reached_from(self, starts: set[int], not_counting: tuple[Location, ...]) -> set[int]:
         """The instructions that can come after these with no barrier between."""
         code, reached, pending = self._code, set(), [start + 1 for start in starts]
         labels = {text[:-1]: at for at, (text, _) in enumerate(code) if text.endswith(":")}
         while pending:
             at = pending.pop()
-            if at in reached or at == len(code) or code[at].text == "ret;" or _BARRIER.search(code[at].text):
+            if at in reached or at == len(code) or code[at].text == "ret;":
+                continue
+            if _BARRIER.search(code[at].text) and code[at].location not in not_counting:
                 continue
             reached.add(at)
             branch = _BRANCH.fullmatch(code[at].text)
