@@ -1,6 +1,7 @@
 """Host code meets on the fake GPU what it would on a real one."""
 
 import copy
+import pickle
 import threading
 
 import numpy as np
@@ -30,7 +31,7 @@ def add_one(x, out):
 
 def evaluate(code, device):
     """`x` is on the device and `host` is not. Gives the value, the kernels, the copies and the bytes read back."""
-    names = {"torch": torch, "np": np, "F": F, "copy": copy, "host": torch.ones(4, 4)}
+    names = {"torch": torch, "np": np, "F": F, "copy": copy, "pickle": pickle, "host": torch.ones(4, 4)}
     names |= {"x": torch.ones(4, 4, device="cuda"), "pinned": torch.ones(4, 4).pin_memory()}
     seen = []
     device.on_activity = seen.append
@@ -111,6 +112,7 @@ def test_printing_reads_a_tensor_back(device, code):
         ("host.to('cuda:1')", RuntimeError, "invalid device ordinal"),
         ("torch.rand(2, device='cuda', generator=torch.Generator())", RuntimeError, "'cuda' device type"),
         ("np.from_dlpack(x)", Unsupported, "DLPack"),
+        ("pickle.dumps(x)", Unsupported, "pickle"),
         ("torch.compile(torch.neg)(x)", Unsupported, "torch.compile"),
         ("torch.cuda.current_blas_handle()", Unsupported, "needs a GPU"),
         ("torch.cuda.CUDAGraph().debug_dump('a')", Unsupported, "debug_dump"),

@@ -26,6 +26,8 @@ def replacements(device: Device) -> Iterator[Replacement]:
         (torch.cuda, _memory(device) | _random(device) | _presence(torch.cuda)),
         (torch.cuda.memory, _memory(device) | {"_lazy_init": gaps.start_cuda}),
         (torch.cuda.random, _random(device)),
+        (torch.cuda.streams, {name: on_streams[name] for name in ("Stream", "ExternalStream", "Event")}),
+        (torch.cuda.graphs, _graphs(device)),
         (
             torch.cuda.nvtx,
             dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing),

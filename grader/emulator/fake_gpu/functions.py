@@ -1,6 +1,7 @@
 """Catches each torch function that names a device, asks about one, or moves a tensor between host and device."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device as default_device
+from torch.utils import _pytree as pytree
 
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu.autocast import call_with_autocast
@@ -42,7 +44,8 @@ class Functions(TorchFunctionMode):
             Tensor.tolist: lambda tensor: self._to(tensor, CPU).tolist(),
             Tensor.numpy: self._numpy,
             Tensor.__array__: lambda tensor, dtype=None: self._readable(tensor).__array__(dtype),
-            Tensor.__dlpack__: self._dlpack,
+            Tensor.__dlpack__: partial(self._hand_over, Tensor.__dlpack__, "DLPack"),
+            Tensor.__reduce_ex__: partial(self._hand_over, Tensor.__reduce_ex__, "pickle or torch.save"),
             Tensor.__repr__: self._repr,
             Tensor.__format__: self._format,
             Tensor.__deepcopy__: self._deepcopy,
@@ -78,8 +81,7 @@ class Functions(TorchFunctionMode):
         is_constructor = name in _TAKE_HOST_DATA or function in default_device._device_constructors()
         beside = None if is_constructor else self._places.of_result(tensors_in([*args, *kwargs.values()]))
         if name in _TAKE_HOST_DATA and name != "__setitem__":
-            for number in tensors_in(arg for arg in args if isinstance(arg, list | tuple)):
-                self._to(number, CPU)  # torch reads each one back, out of the modes' sight
+            args = [self._read_back(arg) if isinstance(arg, list | tuple) else arg for arg in args]
         place = asked or beside or Place.HOST
         fused = count() if name in _ONE_KERNEL_ON_CUDA else None
         token = request.set(Request(asked, beside, self._take_generator(kwargs, place), fused))
@@ -95,6 +97,12 @@ class Functions(TorchFunctionMode):
                 return self._moved(result.detach(), asked).requires_grad_()
             return self._moved(result, asked)
         return result
+
+    def _read_back(self, numbers: Any) -> Any:
+        """Torch would read the tensors in a list of numbers out of the modes' sight."""
+        if next(tensors_in(numbers), None) is None:
+            return numbers
+        return pytree.tree_map_only(Tensor, lambda number: self._to(number, CPU), numbers)
 
     def _take_place(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Place | None:
         """The place that a call asks for, whose `kwargs` are changed to ask for the CPU."""
@@ -172,10 +180,10 @@ class Functions(TorchFunctionMode):
     def _numpy(self, tensor: Tensor, *, force: bool = False) -> Any:
         return self._readable(self._to(tensor.detach(), CPU) if force else tensor).numpy(force=force)
 
-    def _dlpack(self, tensor: Tensor, **options: Any) -> Any:
+    def _hand_over(self, method: Any, way: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if self._places.of(tensor) is Place.DEVICE:
-            raise Unsupported("handing a CUDA tensor to another library, by DLPack, needs a GPU")
-        return tensor.__dlpack__(**options)
+            raise Unsupported(f"passing a CUDA tensor on through {way} needs a GPU")
+        return method(tensor, *args, **kwargs)
 
     def _repr(self, tensor: Tensor, tensor_contents: Any = None) -> str:
         """Torch's own `repr` hides its operators from modes, though on a GPU they are kernels and copies."""

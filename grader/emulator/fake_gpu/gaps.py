@@ -14,6 +14,7 @@ _NO_CUDA = (
     r"without ATen_cuda|not linked with support for cuda|type torch\.cuda\.\w+ not available",
     r"Cannot access accelerator|cpu backend doesn't support events|deserialize object on a CUDA device",
     r"'torch\._C' has no attribute '_(cuda|cudnn|nccl)|cannot import name '_cuda|__cuda_array_interface__",
+    r"driver version is insufficient|no CUDA-capable device",
     r"NCCL built in|NCCL is only supported|NVML Shared Library|No viable backend for scaled_dot",
     r"libcuda(rt)?\.so\S*:? cannot|libcudart functions unavailable",
     r"checkpoint: Recomputed values",  # its hooks see the CPU in one pass, and the fake GPU in the other

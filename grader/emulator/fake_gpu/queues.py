@@ -6,6 +6,7 @@ stream's work is sure to come before its own next work.
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import cycle
 
@@ -38,6 +39,7 @@ class Queues:
         self.all = {handle: Queue(handle) for handle in range(1 + POOL_SIZE)}  # 0 is the default stream
         self.has_side_streams = False
         self.work_done = 0
+        self.around_work: Callable[[], AbstractContextManager[object]] = nullcontext
         self._host = Queue(-1)  # what the host has waited for
         self._pool = cycle(range(1, 1 + POOL_SIZE))
         self._current = _Current()
@@ -61,7 +63,8 @@ class Queues:
             queue.capture.append(work)
             return None
         self.work_done += 1
-        return work(queue)
+        with self.around_work():
+            return work(queue)
 
     def host_waits_for(self, *queues: Queue) -> None:
         for queue in queues:

@@ -17,6 +17,7 @@ from grader.wire.tensors import Layout
 from grader.worker.backends.base import Shared
 from grader.worker.backends.cpu import CpuBackend
 from grader.worker.backends.launch_log import LaunchLog
+from grader.worker.backends.page_guard import PageGuard
 
 _STATUSES = {Deadlock: Status.TIMEOUT, Race: Status.WRONG, Unsupported: Status.UNSUPPORTED}
 
@@ -35,6 +36,8 @@ class EmulatorBackend(CpuBackend):
         fake.places.strict, fake.places.unmarked = True, Place.HOST
         with plain_torch():
             fake.places.put(self.inputs, Place.DEVICE)
+        self._inputs_guard = PageGuard(self.inputs.data_ptr(), self.inputs.nbytes)
+        fake.queues.around_work = self._inputs_guard.lifted
         self.profiler = self._log = LaunchLog(fake.gpu.bytes_per_second)
         fake.on_activity = self._log.add
 
@@ -45,14 +48,16 @@ class EmulatorBackend(CpuBackend):
         self._log.add(Activity("kernel", kernel, self.emulation.bytes_loaded - before))
 
     def begin_call(self) -> None:
-        """As on a GPU, the inputs are ready only in the order of the current stream."""
+        """As on a GPU, the inputs are ready only in the order of the current stream, and only to the device."""
         super().begin_call()
         self._fake.order = self._order = StreamOrder()
         self._on_current_stream("the grader's copy of the inputs", [], [self.inputs])
+        self._inputs_guard.turn(on=True)
 
     def deliver(self, parts: list[Tensor]) -> None:
         self._on_current_stream("the grader's copy of the answer", parts, [])
         self._fake.order = None
+        self._inputs_guard.turn(on=False)
         self.wait()
         with plain_torch():
             super().deliver(parts)

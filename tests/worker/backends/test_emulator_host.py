@@ -50,14 +50,26 @@ def test_the_samples_for_a_gpu_get_its_verdicts(name, status, reason):
             "wrong",
             "the grader's copy of the answer, on the default stream, uses memory that scale_after writes",
         ),
+        ("ctypes.string_at(x.data_ptr(), 4096); return scale(handle, x, 0)", "crash", "Segmentation fault"),
+        ("torch.tensor([x[0], x[1]]); return scale(handle, x, 0)", "pass", ""),
         ("torch.cuda.MemPool()", "unsupported", "MemPool"),
     ],
-    ids=["operators", "no device", "host answer", "NumPy", "NumPy on copies", "never joined", "needs CUDA"],
+    ids=[
+        "operators",
+        "no device",
+        "host answer",
+        "NumPy",
+        "NumPy on copies",
+        "never joined",
+        "ctypes",
+        "two numbers",
+        "needs CUDA",
+    ],
 )
 def test_host_code_is_held_to_a_gpus_rules(tmp_path, step, status, reason):
     shutil.copy(SAMPLES / "gpu" / "slow_scale.py", tmp_path)
     (tmp_path / "mine.py").write_text(
-        "import torch\nfrom slow_scale import build, scale\nside = torch.cuda.Stream()\n"
+        "import ctypes, torch\nfrom slow_scale import build, scale\nside = torch.cuda.Stream()\n"
         f"def step(handle, x):\n    w, out = handle\n    {step}\n"
     )
     record = grade_scale(tmp_path / "mine.py")
