@@ -14,7 +14,7 @@ from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu import gaps, streams
 from grader.emulator.fake_gpu.device import Device
 from grader.emulator.fake_gpu.generators import Generator
-from grader.emulator.fake_gpu.places import CUDA, place_named
+from grader.emulator.fake_gpu.places import CUDA, Place, place_named
 
 Replacement = tuple[object, str, object]  # an owner, the name of its attribute, and the new value
 
@@ -38,7 +38,7 @@ def replacements(device: Device) -> Iterator[Replacement]:
         ),
         (torch.accelerator, _presence(torch.accelerator) | _accelerator()),
         (torch, {"Generator": Generator, "compile": _compile, "version": _Version()}),
-        (torch.Tensor, {"record_stream": _nothing}),
+        (torch.Tensor, {"record_stream": _nothing, "__reduce_ex__": _pickling(device)}),
         (torch._C, {"_cuda_getCurrentRawStream": lambda index: device.queues.current.handle}),
         (triton.runtime.driver, {"_active": _triton_driver(device)}),
     ]
@@ -175,6 +175,18 @@ def _random(fake: Device) -> dict[str, Any]:
         "set_rng_state": lambda new_state, device=None: generator.set_state(new_state),
         "set_rng_state_all": lambda new_states: generator.set_state(*new_states),
     }
+
+
+def _pickling(fake: Device) -> Callable[[torch.Tensor, int], Any]:
+    """It reads a tensor's memory out of the modes' sight, and what is loaded again would be on the host."""
+    real = torch.Tensor.__reduce_ex__
+
+    def reduce(tensor: torch.Tensor, protocol: int) -> Any:
+        if fake.places.of(tensor) is Place.DEVICE:
+            raise Unsupported("saving a CUDA tensor, with pickle or torch.save, needs a GPU")
+        return real(tensor, protocol)
+
+    return reduce
 
 
 def _compile(model: Any = None, **options: Any) -> Any:

@@ -1,7 +1,6 @@
 """Catches each torch function that names a device, asks about one, or moves a tensor between host and device."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -44,8 +43,7 @@ class Functions(TorchFunctionMode):
             Tensor.tolist: lambda tensor: self._to(tensor, CPU).tolist(),
             Tensor.numpy: self._numpy,
             Tensor.__array__: lambda tensor, dtype=None: self._readable(tensor).__array__(dtype),
-            Tensor.__dlpack__: partial(self._hand_over, Tensor.__dlpack__, "DLPack"),
-            Tensor.__reduce_ex__: partial(self._hand_over, Tensor.__reduce_ex__, "pickle or torch.save"),
+            Tensor.__dlpack__: self._dlpack,
             Tensor.__repr__: self._repr,
             Tensor.__format__: self._format,
             Tensor.__deepcopy__: self._deepcopy,
@@ -180,10 +178,10 @@ class Functions(TorchFunctionMode):
     def _numpy(self, tensor: Tensor, *, force: bool = False) -> Any:
         return self._readable(self._to(tensor.detach(), CPU) if force else tensor).numpy(force=force)
 
-    def _hand_over(self, method: Any, way: str, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def _dlpack(self, tensor: Tensor, **options: Any) -> Any:
         if self._places.of(tensor) is Place.DEVICE:
-            raise Unsupported(f"passing a CUDA tensor on through {way} needs a GPU")
-        return method(tensor, *args, **kwargs)
+            raise Unsupported("handing a CUDA tensor to another library, by DLPack, needs a GPU")
+        return tensor.__dlpack__(**options)
 
     def _repr(self, tensor: Tensor, tensor_contents: Any = None) -> str:
         """Torch's own `repr` hides its operators from modes, though on a GPU they are kernels and copies."""
