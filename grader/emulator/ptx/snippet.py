@@ -29,8 +29,6 @@ class Snippet:
     `reads_memory`, `writes_memory`: it has a load or a store, and an atomic is both.
     `loops`: it has a backward branch.
     `reads_thread_id`: its effect depends on `%tid.x` or the like.
-    `counts_threads`: it has an atomic whose effect changes if it is repeated. On a GPU every thread runs a
-    snippet, so threads that hold the same element each repeat it, unless the kernel picks one of them.
     """
 
     def __init__(self, text: str, constraints: str, pack: int) -> None:
@@ -54,7 +52,6 @@ class Snippet:
         self.loops = any(each.target is not None and each.target <= i for i, each in enumerate(self._program))
         self._thread_reader = next(filter(reads_thread_id, statements), None)
         self.reads_thread_id = self._thread_reader is not None
-        self.counts_threads = any(map(_counts_threads, statements))
         self._branches = "bra" in opcodes
 
     def run(
@@ -136,11 +133,6 @@ class Snippet:
 
 def _width(dtype: np.dtype) -> int:
     return 1 if dtype == np.bool_ else 8 * dtype.itemsize
-
-
-def _counts_threads(statement: Statement) -> bool:
-    changes = {"add", "inc", "dec", "xor", "cas", "exch"}
-    return statement.opcode in ("atom", "red") and not changes.isdisjoint(statement.modifiers)
 
 
 def _instruction(statement: Statement, kept: list[int]) -> _Instruction:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grader.emulator.errors import Unsupported
 from grader.emulator.sites import Use
 from grader.emulator.translate.control import Translator
 from grader.emulator.translate.ir import Type, parse
@@ -30,7 +31,7 @@ def translate(ir: str, threads: int) -> Translated:
         translator.inline(module.kernel, parameters)
     effects = translator.effects
     for snippet in effects.snippets:
-        snippet.threads = 1 if effects.picks_a_thread else threads
+        snippet.threads = 1 if effects.thread_numbers else threads
 
     is_read = {var for access in effects.accesses for var in access.results}.__contains__
     steering, looping = (
@@ -42,6 +43,10 @@ def translate(ir: str, threads: int) -> Translated:
         site.steers |= not steering.isdisjoint(results)
         site.ends_loop |= not looping.isdisjoint(results)
         sources = origins(addresses, is_read)
+        if any(var in effects.thread_numbers and not is_read(var) for var in sources):
+            raise Unsupported(
+                f"an address depends on the thread's number, which needs a GPU, at {site.place}"
+            )
         is_traced = sources & pointers and sources.isdisjoint(translator.made_from_integers)
         for source in sources & pointers if is_traced else [None]:
             uses[source] |= site.use if use is None else use

@@ -56,7 +56,7 @@ class Effects:
         self._code = code
         self.accesses: list[Access] = []
         self.snippets: list[InlineAsm] = []
-        self.picks_a_thread = False  # some inline assembly asks which thread runs it
+        self.thread_numbers: set[Var] = set()  # results of inline assembly that asks which thread runs it
         self.place, self.in_loop = Place(), False  # of the operation being written
 
     def write(self, op: Op, operands: list[Var]) -> list[Var] | None:
@@ -197,12 +197,12 @@ class Effects:
     def _inline_asm(self, op: Op, operands: list[Var]) -> list[Var]:
         code, made, text = self._code, op.result_types, op.text("asm_string")
         snippet = Snippet(text, op.text("constraints"), op.number("packed_element"))
-        self.picks_a_thread |= bool(re.search(r"%tid|%laneid|\belect\b", text))
         threads = _threads(made[0], code.constant(None))
         site = Site("load", self.place, made[0].dtype, threads=threads, in_loop=self.in_loop or snippet.loops)
         self.snippets.append(asm := InlineAsm(snippet, site, made))
         arrays, results = map(code.numpy, operands, op.operand_types), code.var()
         code.assign(results, asm, code.block, *arrays, has_effect=op.text("pure") != "true")
+        self.thread_numbers |= {results} if snippet.reads_thread_id else set()
         if snippet.reads_memory or snippet.writes_memory:
             use = (Use.LOAD | Use.POLL if snippet.reads_memory else Use.NONE) | (
                 Use.WRITE if snippet.writes_memory else Use.NONE
