@@ -71,5 +71,5 @@ def _modes() -> Iterator[None]:
         if not any(isinstance(mode, Functions) for mode in _get_current_function_mode_stack()):
             stack.enter_context(Functions())
         if not any(isinstance(mode, Operators) for mode in _get_current_dispatch_mode_stack()):
-            stack.enter_context(Operators(_modes))
+            stack.enter_context(Operators(_modes).pushed())
         yield

@@ -1,7 +1,8 @@
 """Runs each torch operator as CUDA would: on one device, in a stream's order, and counted."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,12 +13,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu import counting
 from grader.emulator.fake_gpu.counting import Kind
-from grader.emulator.fake_gpu.device import Activity, Device, active, current, plain_torch, request
+from grader.emulator.fake_gpu.device import Activity, Device, active, current, request
 from grader.emulator.fake_gpu.places import Place, tensors_in
 from grader.emulator.fake_gpu.queues import Queue
 
 _Key = torch._C.DispatchKey
+_replaying = ContextVar("replaying", default=False)
 _TAKE_HOST_INDICES = {"index", "index_put", "index_put_", "_index_put_impl_", "_pack_padded_sequence"}
+
+
+@contextmanager
+def _replay() -> Iterator[None]:
+    """Inside, operators pass this mode by, and may change any tensor. The modes below it still see them."""
+    token = _replaying.set(True)
+    try:
+        with torch._C.DisableTorchFunction(), torch.inference_mode():
+            yield
+    finally:
+        _replaying.reset(token)
 
 
 class Operators(TorchDispatchMode):
@@ -30,13 +43,22 @@ class Operators(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # else the first operator spends a second importing Dynamo
 
+    @contextmanager
+    def pushed(self) -> Iterator[None]:
+        """`with self` would also set flags for the whole process, which threads could restore out of order."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, kind = kwargs or {}, counting.kind_of(operator)
         with torch._C.DisableTorchFunction():
-            if kind is Kind.METADATA or not active:
+            if kind is Kind.METADATA or not active or _replaying.get():
                 return operator(*args, **kwargs)
             if kind is Kind.COMPOSITE:  # torch splits these itself, except in inference mode
-                with self:
+                with self.pushed():
                     return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
             if kind is Kind.FROM_DATA:
                 is_for_device = (beside := request.get().beside) and beside.on_device
@@ -167,7 +189,7 @@ class _Call:
         captured.is_counted = self.is_counted
 
         def replay(queue: Queue) -> None:
-            with plain_torch(), torch.inference_mode():
+            with _replay():
                 for target, tensor in zip(targets, captured._new_in(captured._run(queue)), strict=True):
                     target.copy_(tensor)
                 if order := self.device.order_to_check:
