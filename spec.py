@@ -15,6 +15,13 @@ class SpecError(ValueError):
     """A MegaSpec has mistakes. The message names each one's field and cause."""
 
 
+class LeftOut(float):
+    """The default of a yardstick. The grader replaces it with the model's `cost`, or with a count of its own."""
+
+
+CALLS = "calls/s"
+
+
 @dataclass(frozen=True, kw_only=True)
 class MegaSpec:
     """A task: its reference model, the limits that a solution is held to, and its statement."""
@@ -40,9 +47,9 @@ class MegaSpec:
     max_kernels_per_step: float = 2.0
     min_dominant_share: float = 0.95
 
-    bytes_per_step: float
-    reward_metric: str
-    reward_work: float
+    bytes_per_step: float = LeftOut(0)
+    reward_metric: str = CALLS
+    reward_work: float = LeftOut(1)
 
     # The fields below only describe: no verdict depends on them.
     family: str = ""

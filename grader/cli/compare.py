@@ -15,7 +15,7 @@ from grader.cli.options import (
 )
 from grader.cli.terminal import show, show_json, spinner
 from grader.core.options import Options
-from grader.core.task import load_task
+from grader.core.task import read_task
 from grader.judge.job import starting_up
 from grader.tools.compare.revisions import find_solution_at
 
@@ -37,7 +37,7 @@ def compare(
     check_one_format(json, markdown)
     with spinner() as progress:
         with starting_up():
-            sides = [find_solution_at(side, load_task(options.task)) for side in (old, new)]
+            sides = [find_solution_at(side, read_task(options.task)) for side in (old, new)]
         from grader.tools.compare import comparison
 
         result = comparison.compare(sides[0], sides[1], options, seconds, progress)

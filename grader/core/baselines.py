@@ -39,6 +39,28 @@ def {step}(handle, *inputs):
     with on_device():
         return {reference}.{step}(handle, *inputs)
 '''
+_EAGER_MODULE = '''\
+"""The baseline `eager`: the task's module, on the device."""
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from {reference} import {build}
+
+DEVICES = ("cuda", "cpu", "emulator")
+may_change_inputs = True  # no solution may, so it works on copies unless its first call leaves them alone
+
+
+def {step}(module, *inputs):
+    global may_change_inputs
+    if not may_change_inputs:
+        return module(*inputs)
+    copies = tree_map_only(torch.Tensor, torch.clone, inputs)
+    answer = module(*copies)
+    if not torch.compiler.is_compiling():  # the compiler drops a needless copy by itself
+        may_change_inputs = any(getattr(each, "_version", 0) for each in tree_leaves(copies))
+    return answer
+'''
 _COMPILED = '''\
 """The baseline `compiled`: `eager` under torch.compile, and on a GPU with CUDA graphs."""
 
@@ -83,7 +105,8 @@ def baseline(name: str, task: Task) -> Solution:
         return read_solution(shipped)
     if name == "eager":
         sources = spec.neighbours | {f"{_REFERENCE}.py": spec.model_src}
-        files, template = {path: text.encode() for path, text in sources.items()}, _EAGER
+        files = {path: text.encode() for path, text in sources.items()}
+        template = _EAGER_MODULE if task.is_module else _EAGER
     else:
         files, template = dict(baseline("eager", task).files), _COMPILED
     entry = template.format(reference=_REFERENCE, build=spec.entry_build, step=spec.entry_step)

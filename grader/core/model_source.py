@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from grader.core.task_settings import ALL_SHAPES, DEFAULT_SHAPE, mistakes_in_changes
+from grader.core.task_settings import ALL_SHAPES, DEFAULT_SHAPE, mistakes_in_changes, settings_of
 
 if TYPE_CHECKING:
     from spec import MegaSpec
@@ -41,12 +41,13 @@ def mistakes(model: ModuleType, spec: "MegaSpec") -> Iterator[str]:
             yield f"{name} must be a top-level function of ({parameters})"
     if not callable(getattr(model, spec.entry_step, None)):
         yield f"{spec.entry_step} must be a top-level function of (handle, *inputs)"
+    known = settings_of(spec, model)
     if not callable(small := getattr(model, "SMALL", {})):
-        yield from mistakes_in_changes("SMALL", small, spec)
-    yield from _mistakes_in_shapes(getattr(model, "SHAPES", {}), spec)
+        yield from mistakes_in_changes("SMALL", small, known)
+    yield from _mistakes_in_shapes(getattr(model, "SHAPES", {}), known)
 
 
-def _mistakes_in_shapes(shapes: object, spec: "MegaSpec") -> Iterator[str]:
+def _mistakes_in_shapes(shapes: object, known: dict[str, Any]) -> Iterator[str]:
     if not isinstance(shapes, dict):
         yield f"SHAPES must be a dict of changes by name, not {type(shapes).__name__}"
         return
@@ -57,7 +58,7 @@ def _mistakes_in_shapes(shapes: object, spec: "MegaSpec") -> Iterator[str]:
         elif name.lower() in taken and (name, changes) != (DEFAULT_SHAPE, {}):
             yield f"the shape's name {name!r} is taken; choose another"
         taken.add(str(name).lower())
-        yield from mistakes_in_changes(f"the shape {name!r}", changes, spec)
+        yield from mistakes_in_changes(f"the shape {name!r}", changes, known)
 
 
 @lru_cache(maxsize=32)

@@ -4,6 +4,7 @@ import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from grader.core.verdict import UsageError
@@ -17,22 +18,34 @@ SETTABLE_FIELDS = ("batch", "prefill_len", "max_seq")
 Settings = Mapping[str, Any] | Iterable[str]
 
 
-def settings_of(spec: "MegaSpec") -> dict[str, Any]:
-    """A copy of all that can be changed. A cfg key hides a field of the same name."""
-    fields = {name: getattr(spec, name) for name in SETTABLE_FIELDS if name not in spec.cfg}
-    return copy.deepcopy(spec.cfg) | fields
+def settings_of(spec: "MegaSpec", model: ModuleType) -> dict[str, Any]:
+    """A copy of all that can be changed. A cfg key hides a field of the same name.
+
+    A module has no use for the fields. Its derived numbers can be changed instead, and then join the cfg.
+    """
+    if module_numbers := getattr(model, "module_numbers", None):
+        others = module_numbers(spec.cfg)[1]
+    else:
+        others = {name: getattr(spec, name) for name in SETTABLE_FIELDS}
+    return copy.deepcopy(spec.cfg) | {key: value for key, value in others.items() if key not in spec.cfg}
 
 
-def changed(spec: "MegaSpec", changes: Mapping[str, Any]) -> "MegaSpec":
-    in_cfg = {key: value for key, value in changes.items() if key in spec.cfg}
-    fields = {key: value for key, value in changes.items() if key not in spec.cfg}
+def changed(spec: "MegaSpec", model: ModuleType, changes: Mapping[str, Any]) -> "MegaSpec":
+    names = () if hasattr(model, "module_numbers") else SETTABLE_FIELDS
+    fields = {key: value for key, value in changes.items() if key in names and key not in spec.cfg}
+    in_cfg = {key: with_lists(value) for key, value in changes.items() if key not in fields}
     return replace(spec, cfg=spec.cfg | in_cfg, **fields)
 
 
-def mistakes_in_changes(what: str, changes: object, spec: "MegaSpec") -> Iterator[str]:
+def with_lists(value: Any) -> Any:
+    """A cfg holds what JSON keeps."""
+    return list(map(with_lists, value)) if isinstance(value, tuple | list) else value
+
+
+def mistakes_in_changes(what: str, changes: object, known: Mapping[str, Any]) -> Iterator[str]:
     if not isinstance(changes, dict):
         yield f"{what} must be a dict of changes, not {type(changes).__name__}"
-    elif unknown := [repr(key) for key in changes if key not in settings_of(spec)]:
+    elif unknown := [repr(key) for key in changes if key not in known]:
         yield f"{what} changes {', '.join(unknown)}, which cfg doesn't have"
 
 

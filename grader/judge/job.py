@@ -12,7 +12,7 @@ from grader.core.baselines import solution_names, solution_of
 from grader.core.options import UNCONFINED, Options
 from grader.core.record import Device
 from grader.core.solution import Baseline, Solution, baseline_hashes, read_solution, shipped_paths
-from grader.core.task import Task, load_task
+from grader.core.task import Task, read_task
 from grader.core.verdict import UsageError
 from grader.host import locks, machine
 from grader.sandbox import fork_server
@@ -47,7 +47,7 @@ class Job:
 def make_job(solution: str | Path | Solution | None, options: Options) -> Job:
     """Find the solution, the task and the back end, or raise UsageError. None is the best shipped solution."""
     with starting_up():
-        task = load_task(options.task)
+        task = read_task(options.task)
     if solution is None:
         solution = best_shipped(options.task, options.device)
     elif not isinstance(solution, Solution):
@@ -110,7 +110,7 @@ def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = 
 
 def shipped_for(task: str | Path, device: str = "auto") -> list[Solution]:
     """The task's shipped solutions and baselines that can run here."""
-    loaded = load_task(task)
+    loaded = read_task(task)
     solutions = (solution_of(loaded, name) for name in solution_names(loaded.name))
     runnable = ((solution, pick_device(solution, device)) for solution in solutions)
     return [solution for solution, on in runnable if on in solution.devices]

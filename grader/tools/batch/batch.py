@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from grader import store
 from grader.core.options import Options
 from grader.core.record import Record
-from grader.core.task import Task, load_task
+from grader.core.task import Task, read_task
 from grader.core.verdict import Failure, UsageError
 from grader.host import locks, machine
 from grader.judge.job import Job, must_confine, options_for, pick_device, starting_up
@@ -50,7 +50,7 @@ class BatchOptions(Options):
 def task_of(options: BatchOptions) -> Task:
     """Load the task, and meanwhile start the fork server if the batch will run here."""
     with starting_up(with_fork_server=options.scheduler is None):
-        return load_task(options.task)
+        return read_task(options.task)
 
 
 class Venue(Protocol):

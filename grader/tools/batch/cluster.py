@@ -61,7 +61,7 @@ class Cluster:
     def submit(self, assignment: Assignment) -> Future[bytes]:
         # A task's class lives in a module that is loaded by its path, so it travels as plain data.
         bare = replace(assignment, job=replace(assignment.job, task=None))  # type: ignore[arg-type]
-        return self._executor.submit(grade_on_node, _Parcel(bare, asdict(assignment.job.task.spec)))
+        return self._executor.submit(grade_on_node, _Parcel(bare, asdict(assignment.job.task)))
 
     def result(self, future: Future[bytes], assignment: Assignment) -> Record:
         """The scheduler has by now retried a job whose node was lost. A solution's own crash is in its record."""
@@ -82,12 +82,12 @@ class Cluster:
 class _Parcel:
     """Opaque to Dask, which searches dataclasses, dicts and strings for references to other jobs."""
 
-    def __init__(self, assignment: Assignment, spec: dict[str, Any]) -> None:
-        self.assignment, self.spec = assignment, spec
+    def __init__(self, assignment: Assignment, task: dict[str, Any]) -> None:
+        self.assignment, self.task = assignment, task
 
 
 def grade_on_node(parcel: _Parcel) -> bytes:
-    task = Task(spec_module().MegaSpec(**parcel.spec))
+    task = Task(**parcel.task | {"spec": spec_module().MegaSpec(**parcel.task["spec"])})
     assignment = replace(parcel.assignment, job=replace(parcel.assignment.job, task=task))
     with _starting:
         machine = _this_machine()

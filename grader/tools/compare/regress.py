@@ -12,7 +12,7 @@ from grader.core.comparison import Comparison, Figures, RegressResult
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution, read_solution
-from grader.core.task import load_task, shipped_tasks
+from grader.core.task import read_task, shipped_tasks
 from grader.core.text import amount
 from grader.core.verdict import Status, UsageError
 from grader.host import machine
@@ -55,7 +55,7 @@ def find_entries(policy: Policy, baseline: Revision, task: str | None, only: Seq
 
 
 def _entries_of(task: str, baseline: Revision) -> Iterator[Entry]:
-    task_name = task if task in shipped_tasks() else load_task(task).name
+    task_name = task if task in shipped_tasks() else read_task(task).name
     with baseline.copy_of(SOLUTIONS / task_name) as copy:
         old, new = (
             {path.stem: read_solution(path) for path in folder.glob("*.py") if path.exists()}

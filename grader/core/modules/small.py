@@ -1,0 +1,66 @@
+"""A small size for a module whose file has no SMALL: halve its sizes for as long as the module still runs."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+Cfg = dict[str, Any]
+Place = tuple[Any, ...]  # a cfg key, then indices into its lists
+# The load of a call at a cfg, with 1 for the most that is small; None if the module doesn't run at it.
+Load = Callable[[Cfg], float | None]
+FLOORS = (16, 4)  # the first is what `tl.dot` needs; a size goes below it only if that wasn't enough
+
+
+def small_changes(cfg: Cfg, shaped: Cfg, fixed: Collection[str], load: Load) -> Cfg:
+    """The halvings that make `cfg` small, applied to a shape of it so that shapes stay distinct."""
+    small = _halved(shaped, _find_halvings(cfg, fixed, load))
+    return {key: value for key, value in small.items() if value != shaped[key]}
+
+
+def _find_halvings(cfg: Cfg, fixed: Collection[str], load: Load) -> Counter[Place]:
+    """Equal numbers are halved together, since a file often states one size twice. Such groups take turns."""
+    halvings: Counter[Place] = Counter()
+    least = load(cfg) or 0
+    for floor in FLOORS:
+        waiting = list(_groups(cfg, fixed).values())
+        while waiting and least > 1:
+            places, now = waiting.pop(0), _halved(cfg, halvings)
+            if (size := dict(_sizes(now))[places[0]]) < 2 * floor:
+                continue
+            tried = halvings + Counter(places)
+            if (lower := load(_halved(cfg, tried))) is None:
+                # It may have come down to a number that must divide it, such as a count of groups.
+                tried = halvings + Counter(_groups(now, fixed)[size])
+                lower = load(_halved(cfg, tried))
+            # A number that isn't a size, such as a bound to clamp to, leaves the load as it was.
+            if lower is not None and lower < least:
+                halvings, least = tried, lower
+                waiting.append(places)
+    return halvings
+
+
+def _groups(cfg: Cfg, fixed: Collection[str]) -> dict[int, list[Place]]:
+    """The places of each whole number that may change, the largest first."""
+    groups: dict[int, list[Place]] = {}
+    for place, size in sorted(_sizes(cfg), key=lambda each: -each[1]):
+        if place[0] not in fixed:
+            groups.setdefault(size, []).append(place)
+    return groups
+
+
+def _sizes(value: Any, place: Place = ()) -> Iterator[tuple[Place, int]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _sizes(item, (*place, key))
+    elif type(value) is int:
+        yield place, value
+
+
+def _halved(value: Any, halvings: Mapping[Place, int], place: Place = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: _halved(item, halvings, (*place, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_halved(item, halvings, (*place, index)) for index, item in enumerate(value)]
+    if place not in halvings:
+        return value
+    return max(1, value >> halvings[place] | value & 1)  # an odd size stays odd, so its ragged edge is tested

@@ -1,0 +1,50 @@
+"""Make a solution's `ModelNew`, and give it the weights of the task's `Model`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from grader.core.modules import weights
+from grader.core.modules.draws import Draws
+from grader.core.verdict import Failure, Status
+
+MAX_NAMED = 4
+
+
+def make_module(model_new: Any, arguments: Sequence[Any], given: weights.Weights, device: str) -> nn.Module:
+    """It is made with the random numbers that `Model` was made with, which is what KernelBench's solutions expect."""
+    seed, digest = given.pop(weights.DRAWS).tolist() if weights.DRAWS in given else (0, None)
+    with torch.no_grad(), Draws(seed) as draws:
+        module = model_new(*arguments)
+    if not isinstance(module, nn.Module):
+        raise Failure(Status.CRASH, f"ModelNew must be a torch.nn.Module, not {type(module).__name__}")
+    weights.move(module, device)
+    own = weights.weights_of(module)
+    pairs = weights.pair_by_name(own, given)
+    if digest not in (
+        None,
+        draws.digest,
+    ):  # else it has drawn the same weights itself, whatever it calls them
+        pairs = weights.pair_by_shape(own, given, pairs)
+        _check_nothing_is_left(*weights.unpaired(own, given, pairs))
+    weights.fill(own, given, pairs)
+    return module.eval()
+
+
+def _check_nothing_is_left(own: weights.Weights, given: weights.Weights) -> None:
+    """Either side alone may have more: a weight that isn't used makes a wrong answer, and the checks say so."""
+    given = {name: tensor for name, tensor in given.items() if tensor.is_floating_point()}
+    if own and given:
+        raise Failure(
+            Status.CRASH,
+            f"can't tell which of Model's weights, {_listed(given)}, are ModelNew's {_listed(own)};"
+            " give them Model's names and shapes, or make them as Model does and in its order",
+        )
+
+
+def _listed(tensors: weights.Weights) -> str:
+    named = [f"{name} {list(tensor.shape)}" for name, tensor in tensors.items()]
+    more = f" and {len(named) - MAX_NAMED} more" if len(named) > MAX_NAMED else ""
+    return ", ".join(named[:MAX_NAMED]) + more
