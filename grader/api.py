@@ -1,31 +1,37 @@
 """Grading from Python. Both calls print nothing, and any number of threads may make them at once.
 
-Their `options` are those of the commands: task, device, size, set, seed, the two timeouts and unconfined.
+Their `options` are those of the commands: task, device, shape, size, set, seed, the two timeouts, unconfined,
+gpu and skip_fit. With `shape="all"` a solution gets an AllShapes, which holds its records, in place of one record.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from grader import store
+from grader.core.all_shapes import AllShapes, over_all_shapes
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution, from_source
 from grader.core.verdict import UsageError
 from grader.tools.batch.batch import BatchOptions, run_batch, task_of
-from grader.tools.batch.submissions import each_as_one, of_source
-from grader.tools.grading import grade_solution
+from grader.tools.batch.submissions import Given, each_as_one, of_source
+from grader.tools.grading import grade_shapes
 
 
+@overload
+def grade(solution: Given | None = None, *, shape: Literal["all"], **options: Any) -> AllShapes: ...  # type: ignore[overload-overlap]
+@overload
+def grade(solution: Given | None = None, **options: Any) -> Record: ...
 def grade(
-    solution: str | Path | Solution | None = None,
+    solution: Given | None = None,
     *,
     source: str | None = None,
     results: str | Path | None = None,
     progress: Progress = silent,
     **options: Any,
-) -> Record:
+) -> Record | AllShapes:
     """Grade a solution and return its record. The options are those of `megaspec grade`.
 
     `solution` is a name or a path, and `source` is a solution's text, which is never taken for either.
@@ -41,19 +47,27 @@ def grade(
         solution = from_source(source)
     if results is not None:
         store.check_writable(Path(results))
-    record = grade_solution(solution, Options(**options), progress)
-    if results is not None:
-        store.save(record, Path(results))
-    return record
+    chosen, records = Options(**options), []
+    for record in grade_shapes(solution, chosen, progress):
+        records.append(record)
+        if results is not None:
+            store.save(record, Path(results))
+    return over_all_shapes(records) if chosen.all_shapes else records[0]
 
 
+@overload
 def grade_batch(
-    solutions: Iterable[str | Path | Solution] = (),
+    solutions: Iterable[Given] = (), *, shape: Literal["all"], **options: Any
+) -> list[AllShapes]: ...  # type: ignore[overload-overlap]
+@overload
+def grade_batch(solutions: Iterable[Given] = (), **options: Any) -> list[Record]: ...
+def grade_batch(
+    solutions: Iterable[Given] = (),
     *,
     sources: Iterable[str] = (),
-    progress: Callable[[Record], object] = lambda record: None,
+    progress: Callable[[Any], object] = lambda record: None,
     **options: Any,
-) -> list[Record]:
+) -> list[Any]:
     """Return a record for each of `solutions`, then for each of `sources`, in their order.
 
     The options are those of `megaspec batch`. With `results`, records are stored there, and those already
@@ -66,7 +80,7 @@ def grade_batch(
         _check_source(text)
     chosen = BatchOptions(**options)
     submissions = [*each_as_one(given, task_of(chosen)), *map(of_source, texts)]
-    records: dict[int, Record] = {}
+    records: dict[int, Record | AllShapes] = {}
     for finished in run_batch(submissions, chosen):
         records |= dict.fromkeys(finished.places, finished.record)
         progress(finished.record)

@@ -16,6 +16,7 @@ from grader.cli.options import (
 )
 from grader.cli.terminal import complain, show, show_json
 from grader.core import paths
+from grader.core.all_shapes import AllShapes
 from grader.core.options import Options
 from grader.core.record import Record
 from grader.core.text import amount
@@ -77,8 +78,9 @@ def batch(
     raise typer.Exit(Status.ERROR.exit_code if statuses[Status.ERROR] else 0)
 
 
-def _line(record: Record, width: int) -> str:
-    outcome = f"{amount(record.reward)} {record.terms.metric}" if record.reward else record.reason
+def _line(record: Record | AllShapes, width: int) -> str:
+    metric = record.terms.metric if isinstance(record, Record) else f"{record.metric}, in the geometric mean"
+    outcome = f"{amount(record.reward)} {metric}" if record.reward else record.reason
     return f"{record.status:<11} {inline(record.solution, width):<{width}}  {inline(outcome)}"
 
 

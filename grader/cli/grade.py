@@ -15,9 +15,10 @@ from grader.cli.options import (
 )
 from grader.cli.terminal import show, show_json, spinner
 from grader.core import paths
+from grader.core.all_shapes import over_all_shapes, worst
 from grader.core.options import Options
 from grader.core.verdict import Status
-from grader.tools.grading import grade_solution
+from grader.tools.grading import grade_shapes
 
 
 @with_options()
@@ -31,19 +32,26 @@ def grade(
     json: Json = False,
 ) -> None:
     """Check a solution's answers, count its kernels and time it."""
+    from grader.report.all_shapes import all_shapes_verdict
     from grader.report.verdict import verdict
 
     store.check_writable(results)
     with spinner() as progress:
-        record = grade_solution(solution, options, progress)
+        records = list(grade_shapes(solution, options, progress))
+    deciding = worst(records)
     try:
-        path = store.save(record, results)
+        saved = [store.save(record, results) for record in records]
     finally:  # a full disk must not lose the verdict
-        show_json(record) if json else show(verdict(record))
+        if not options.all_shapes:
+            show_json(deciding) if json else show(verdict(deciding))
+        else:
+            result = over_all_shapes(records)
+            show_json(result) if json else show(all_shapes_verdict(result))
     if not json:
-        show(f"record: {path}")
-        if record.status in (Status.WRONG, Status.GATE):
-            show(
-                f"next: {command_line('explain', solution or record.solution, replace(options, seed=record.seed))}"
-            )
-    raise typer.Exit(record.status.exit_code)
+        show(f"records: {saved[0].parent}" if options.all_shapes else f"record: {saved[0]}")
+        name, there = solution or deciding.solution, replace(options, shape=deciding.shape)
+        if deciding.status in (Status.WRONG, Status.GATE):
+            show(f"next: {command_line('explain', name, replace(there, seed=deciding.seed))}")
+        elif options.all_shapes and deciding.traceback:
+            show(f"next: {command_line('grade', name, there)}")
+    raise typer.Exit(deciding.status.exit_code)

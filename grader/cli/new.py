@@ -11,6 +11,7 @@ from grader.cli.options import (
 from grader.cli.terminal import show
 from grader.core.baselines import solution_of
 from grader.core.options import Options
+from grader.core.task import read_task
 from grader.tools.authoring import starter
 
 
@@ -24,7 +25,7 @@ def new(
     ] = None,
 ) -> None:
     """Copy a working solution, to change one thing at a time."""
-    target, task = starter.target_for(name), options.load_task()
+    target, task = starter.target_for(name), read_task(options.task)
     solution = starter.simplest(options) if source is None else solution_of(task, source)
     entry, *siblings = starter.copy_to(solution, target)
     show(

@@ -32,7 +32,8 @@ _FLAGS: dict[str, Any] = {
         str | None, Option(metavar="full|small", help="Full by default; small in the emulator.")
     ],
     "set": Annotated[
-        list[str], Option(metavar="KEY=VALUE", help="Change the cfg. Repeatable; the last wins.")
+        list[str],
+        Option(metavar="KEY=VALUE", help="Change the cfg, batch, prefill_len or max_seq. Repeatable."),
     ],
     "seed": Annotated[str | None, Option(metavar="HEX", help="Replay a record's seed, unranked.")],
     "build_timeout": Annotated[

@@ -22,7 +22,7 @@ from grader.tools.sweep import plan_sweep, run_sweep
 def sweep(
     options: Options,
     solutions: Annotated[list[str], Argument(metavar="SOLUTION…", help="Shipped names, or paths.")],
-    over: Annotated[list[str], Option(metavar="KEY=V1,V2,…", help="A cfg key, and its values.")],
+    over: Annotated[list[str], Option(metavar="KEY=V1,V2,…", help="A key that --set takes, and its values.")],
     results: Results = paths.RUNS,
     json: Json = False,
 ) -> None:

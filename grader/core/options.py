@@ -4,12 +4,13 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from grader.core.solution import DEVICES
-from grader.core.task import DEFAULT_TASK, Task, load_task
-from grader.core.task_settings import DEFAULT_SHAPE, Settings
+from grader.core.task import DEFAULT_TASK, Task, load_task, read_task
+from grader.core.task_settings import ALL_SHAPES, DEFAULT_SHAPE, Settings
 from grader.core.verdict import UsageError
 
 UNCONFINED = "MEGASPEC_UNCONFINED"
@@ -40,6 +41,7 @@ class Options:
     def __post_init__(self) -> None:
         self.device = one_of(self.device, ("auto", *DEVICES), "the device")
         self.gpu = one_of(self.gpu, TARGET_GPUS, "the target GPU")
+        self.shape = str(self.shape or "").strip() or DEFAULT_SHAPE
         self.size = one_of(self.size, ("full", "small"), "the size") if self.size else None
         self.set = self.set if isinstance(self.set, Mapping | str) else tuple(self.set or ())
         self.unconfined = bool(self.unconfined) or os.environ.get(UNCONFINED, "").strip().lower() in (
@@ -51,6 +53,15 @@ class Options:
         for name, seconds in (("build", self.build_timeout), ("call", self.call_timeout)):
             if not 0 < seconds < math.inf:
                 raise UsageError(f"the {name} timeout must be a number of seconds above 0, not {seconds}")
+
+    @property
+    def all_shapes(self) -> bool:
+        return self.shape.lower() == ALL_SHAPES
+
+    def for_each_shape(self) -> list[Self]:
+        """These options at each shape that they ask for."""
+        shapes = read_task(self.task).shapes if self.all_shapes else [self.shape]
+        return [replace(self, shape=shape) for shape in shapes]
 
     def load_task(self, device: str | None = None) -> Task:
         """The task at the size asked for. With none asked for, it is full, except in the emulator."""

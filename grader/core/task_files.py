@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib
 import json
+import linecache
 import runpy
 import sys
 import threading
@@ -98,12 +99,17 @@ def _import_model(source: str, neighbours: tuple[tuple[str, str], ...], copy: st
 
 def whereabouts(error: BaseException, task_file: Path) -> str:
     """The last line of the author's own code that led to an error, as in "mine.py, line 12, in cost: "."""
+    linecache.checkcache(str(task_file))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
         is_model, is_neighbour = path.name.startswith(_MODEL_PREFIX), str(path).startswith(_MODEL_PREFIX)
         if is_model or is_neighbour or path.parent in _own_folders(task_file):
             function = "" if frame.name == "<module>" else f", in {frame.name}"
-            return f"{'model_src' if is_model else path.name}, line {frame.lineno}{function}: "
+            is_own_model = (
+                is_model and linecache.getline(str(task_file), frame.lineno or 0).strip() == frame.line
+            )
+            name = task_file.name if is_own_model else "model_src" if is_model else path.name
+            return f"{name}, line {frame.lineno}{function}: "
     return ""
 
 

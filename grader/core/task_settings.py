@@ -18,7 +18,7 @@ SETTABLE_FIELDS = ("batch", "prefill_len", "max_seq")
 Settings = Mapping[str, Any] | Iterable[str]
 
 
-def settings_of(spec: "MegaSpec", model: ModuleType) -> dict[str, Any]:
+def settings_of(spec: "MegaSpec", model: ModuleType | None = None) -> dict[str, Any]:
     """A copy of all that can be changed. A cfg key hides a field of the same name.
 
     A module has no use for the fields. Its derived numbers can be changed instead, and then join the cfg.

@@ -11,7 +11,7 @@ from typing import cast
 from grader.core.baselines import solution_names, solution_of
 from grader.core.options import UNCONFINED, Options
 from grader.core.record import Device
-from grader.core.solution import Baseline, Solution, baseline_hashes, read_solution, shipped_paths
+from grader.core.solution import Baseline, Solution, read_solution, shipped_paths
 from grader.core.task import Task, read_task
 from grader.core.verdict import UsageError
 from grader.host import locks, machine
@@ -33,11 +33,6 @@ class Job:
     def label(self) -> str:
         """The solution's name in its record; a file's name need not be text."""
         return self.solution.name.encode(errors="replace").decode()
-
-    @property
-    def is_baseline(self) -> bool:
-        """By its source, whatever its name."""
-        return self.solution.sha256 in baseline_hashes(self.task.name).values()
 
     @property
     def timed(self) -> bool:

@@ -8,7 +8,7 @@ from grader import store
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution
-from grader.judge.job import make_job, shipped_for
+from grader.judge.job import Job, make_job, shipped_for, starting_up
 
 
 def grade_solution(
@@ -20,6 +20,21 @@ def grade_solution(
     return grade_job(job, progress=progress)
 
 
+def grade_shapes(
+    solution: str | Path | Solution | None, options: Options, progress: Progress
+) -> Iterator[Record]:
+    """A record for each shape that is asked for. All jobs are made first, so a wrong request costs no grade."""
+    jobs: list[Job] = []
+    with starting_up():
+        shaped = options.for_each_shape()
+    for each in shaped:
+        jobs.append(make_job(jobs[0].solution if jobs else solution, each))
+    from grader.judge.grade import grade_job
+
+    for job in jobs:
+        yield grade_job(job, progress=prefixed(progress, job.task.shape) if options.all_shapes else progress)
+
+
 def grade_shipped(
     tasks: Sequence[str], repeat: int, options: Options, results: Path, progress: Progress
 ) -> Iterator[tuple[str, Record]]:
@@ -27,10 +42,15 @@ def grade_shipped(
 
     Repeats go round by round, so that a slow spell of the machine falls on all solutions alike.
     """
-    entries = [(task, each) for task in tasks for each in shipped_for(task, options.device)]
-    for number, (task, solution) in enumerate(entries * repeat, start=1):
-        label = f"[{number}/{len(entries) * repeat}] {solution.name}"
-        record = grade_solution(solution, replace(options, task=task), prefixed(progress, label))
+    shaped = [each for task in tasks for each in replace(options, task=task).for_each_shape()]
+    for each in shaped:
+        each.load_task(each.device)  # a shape or a key that one task lacks is refused before any grade
+    entries = [(each, solution) for each in shaped for solution in shipped_for(each.task, each.device)]
+    for number, (each, solution) in enumerate(entries * repeat, start=1):
+        label = (
+            f"[{number}/{len(entries) * repeat}] {solution.name}" + f" at {each.shape}" * options.all_shapes
+        )
+        record = grade_solution(solution, each, prefixed(progress, label))
         store.save(record, results)
         yield label, record
 

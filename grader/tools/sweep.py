@@ -1,5 +1,6 @@
-"""Grade solutions at each of several values of one cfg key."""
+"""Grade solutions at each of several values of one setting."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from grader.judge.job import Job, make_job
 from grader.tools.grading import prefixed
 
 MAX_VALUES = 32
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def plan_sweep(solutions: Sequence[str], over: str, options: Options) -> Sweep:
     rows: dict[Any, list[Job]] = {}
     for at_value in at_values:
         row = [make_job(solution, at_value) for solution in chosen.values()]
-        value = row[0].task.spec.cfg[key]
+        value = row[0].task.settings[key]
         rows[value if is_number(value) else str(value)] = row
     return Sweep(key, labels, [rows[value] for value in (sorted(rows) if is_number(value) else rows)])
 
@@ -53,17 +55,16 @@ def run_sweep(sweep: Sweep, results: Path, progress: Progress) -> Iterator[Point
     for row in sweep.jobs:
         problem = None
         for label, job in zip(sweep.labels, row, strict=True):
-            cfg = job.task.spec.cfg
-            if problem is None or problem.spec.cfg != cfg:
+            if problem is None or problem.task != job.task:
                 problem = problem_for(job)
-            place = f"{label} at {sweep.key}={cfg[sweep.key]}"
-            record = grade_job(job, problem, prefixed(progress, place))
-            yield Point(label, cfg[sweep.key], record, store.save(record, results))
+            value = job.task.settings[sweep.key]
+            record = grade_job(job, problem, prefixed(progress, f"{label} at {sweep.key}={value}"))
+            yield Point(label, value, record, store.save(record, results))
 
 
 def _parse_over(over: str) -> tuple[str, list[str]]:
     key, _, listed = over.partition("=")
-    texts = [text.strip() for text in listed.split(",") if text.strip()]
+    texts = [text.strip() for text in _COMMA_OUTSIDE_BRACKETS.split(listed) if text.strip()]
     if not key.strip() or not texts:
         raise UsageError(f"--over takes KEY=V1,V2,…, as in n_instr=64,512; not {over!r}")
     if len(texts) > MAX_VALUES:

@@ -13,7 +13,7 @@ def test_eager_is_the_reference_and_is_timed_though_it_fails_a_gate(tmp_path):
     (record,) = grader.grade_batch(["Eager"], task=task, size="small", device="cpu")
     assert (record.solution, record.status, record.rel_error) == ("eager", "gate", 0)
     assert record.call_us
-    assert record.solution_sha256 == baseline_hashes("affine")["eager"]
+    assert record.is_baseline
 
 
 def test_compiled_is_unsupported_in_the_emulator(tmp_path):
@@ -26,8 +26,11 @@ def test_compiled_is_unsupported_in_the_emulator(tmp_path):
 
 def test_a_file_is_not_a_baseline_by_its_name(tmp_path):
     task, fused = write_affine(tmp_path)
-    for options in (Options(task), Options("tile-sum-squares")):
-        for name in ("eager", "compiled"):
+    for options, task_name in ((Options(task), "affine"), (Options("tile-sum-squares"), "tile-sum-squares")):
+        for name, sha256 in baseline_hashes(task_name).items():
             (impostor := tmp_path / f"{name}.py").write_bytes(fused.read_bytes())
-            assert make_job(name, options).is_baseline
-            assert not make_job(impostor, options).is_baseline
+            assert (
+                make_job(name, options).solution.sha256
+                == sha256
+                != make_job(impostor, options).solution.sha256
+            )

@@ -23,7 +23,7 @@ def edit(path, old, new):
 
 def test_the_pages_task_is_sound_grades_and_reaches_the_leaderboard(tmp_path):
     write_affine(tmp_path)
-    (script,) = blocks("writing-a-task.md", "sh")
+    _, script = blocks("writing-a-task.md", "sh")
     check, statement, grade, board = (
         command(*shlex.split(line)[1:], cwd=tmp_path) for line in script.splitlines()
     )
@@ -102,7 +102,7 @@ def test_a_model_in_one_file_may_use_its_own_spec(tmp_path):
         ),
         ("def cost(cfg, batch)", "def cost(cfg)", "cost must be a top-level function of (cfg, batch)"),
         ('{"rows": 16', '{"row": 16', "SMALL changes 'row'"),
-        ('rows, d = cfg["rows"]', 'rows, d = cfg["n"]', "model_src, line 29, in cost: KeyError: 'n'"),
+        ('rows, d = cfg["rows"]', 'rows, d = cfg["n"]', "affine.py, line 29, in cost: KeyError: 'n'"),
         ("import torch\n", "import torch\nimport absent\n", "No module named 'absent'"),
         ("SMALL =", "SMALL = oops; X =", "affine.py, line 7: NameError"),
         ("SMALL =", "SMALL = =", "affine.py, line 7"),

@@ -1,14 +1,20 @@
 """Shapes, SMALL and --set, and a model's neighbours."""
 
+import json
+import math
 import re
 import sys
 from types import ModuleType
 
 import pytest
 
+import grader
 from grader import UsageError
+from grader.core.options import Options
 from grader.core.task import load_task
 from grader.judge.problem import Problem
+from grader.tools.sweep import plan_sweep
+from tests.support.commands import command
 from tests.support.pages import write_affine
 
 SHAPED = """SHAPES = {"Tall": {"rows": 128}, "long": {"prefill_len": 40, "max_seq": 64}}
@@ -65,6 +71,44 @@ def test_prose_has_the_figures_of_the_shape_and_size(tmp_path):
 def test_a_mistake_in_a_shape_is_named(tmp_path, shapes, asked, said):
     with pytest.raises(UsageError, match=re.escape(said)):
         load_task(shaped(tmp_path, shapes), **asked)
+
+
+def test_all_shapes_give_one_verdict_and_a_batch_resumes_shape_by_shape(tmp_path):
+    # Of the same cfg, so that only their names tell two of them apart.
+    path = shaped(tmp_path, 'SHAPES = {"twin": {}, "tall": {"rows": 128}}')
+    options = {"task": path, "device": "cpu", "results": tmp_path / "runs"}
+    first = grader.grade(tmp_path / "fused.py", shape="twin", **options)
+    (result,) = grader.grade_batch([tmp_path / "fused.py"], shape="ALL", **options)
+    assert [record.shape for record in result.records] == ["default", "twin", "tall"]
+    assert [record.seed == first.seed for record in result.records] == [False, True, False]
+    assert result.status == "pass"
+    assert result.reward == pytest.approx(math.prod(record.reward for record in result.records) ** (1 / 3))
+
+
+def test_a_solution_for_one_shape_fails_them_all(tmp_path):
+    path = shaped(tmp_path, 'SHAPES = {"tall": {"rows": 128}}')
+    (tmp_path / "fixed.py").write_text((tmp_path / "fused.py").read_text().replace(", x, h", ", x[:64], h"))
+    code, output = command("grade", "fixed.py", "--task", path, "--shape", "all", "--json", cwd=tmp_path)
+    result = json.loads(output)
+    assert (code, result["status"], result["reward"], result["rate"]) == (1, "wrong", 0, None)
+    assert result["reason"].startswith("shape tall: ")
+    assert [record["status"] for record in result["records"]] == ["pass", "wrong"]
+
+
+def test_a_sweep_reaches_the_batch(tmp_path):
+    plan = plan_sweep(["eager"], "batch=4,2", Options(shaped(tmp_path), shape="tall"))
+    assert [(job.task.shape, job.task.spec.batch) for (job,) in plan.jobs] == [("Tall", 2), ("Tall", 4)]
+
+
+def test_yardsticks_that_are_left_out_come_from_cost_or_are_counted(tmp_path):
+    left_out = [(f"    {line},\n", "") for line in ("bytes_per_step=394_240", "reward_work=64")]
+    spec = load_task(affine_with(tmp_path, *left_out)).spec
+    assert (spec.bytes_per_step, spec.reward_work, spec.reward_metric) == (394_240, 64, "rows/s")
+    no_cost = ("def cost", "def no_cost")
+    task = load_task(affine_with(tmp_path, *left_out, no_cost))
+    assert (task.spec.bytes_per_step, task.cost["flops"]) == (394_240, 2 * 64 * 256 * 256)
+    spec = load_task(affine_with(tmp_path, no_cost), settings=["rows=1"]).spec
+    assert (spec.bytes_per_step, spec.reward_work, spec.reward_metric) == (4 * 256 * 259, 1, "calls/s")
 
 
 def with_neighbours(folder, gain):

@@ -10,9 +10,17 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
 
 
+def write_dense(folder):
+    """Save the module of writing-a-task.md and its solution, and return their paths."""
+    return _write([folder / "dense.py", folder / "one_kernel.py"], blocks("writing-a-task.md", "python")[:2])
+
+
 def write_affine(folder):
-    """Save the small task of writing-a-task.md and its solution, and return their paths."""
-    paths = folder / "affine.py", folder / "fused.py"
-    for path, source in zip(paths, blocks("writing-a-task.md", "python"), strict=True):
+    """Likewise for that page's spec."""
+    return _write([folder / "affine.py", folder / "fused.py"], blocks("writing-a-task.md", "python")[2:])
+
+
+def _write(paths, sources):
+    for path, source in zip(paths, sources, strict=True):
         path.write_text(source, encoding="utf-8")
     return paths

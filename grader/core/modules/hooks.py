@@ -22,6 +22,7 @@ from grader.core.torch_modes import OnCpu
 
 Cfg = dict[str, Any]
 FIXED_SEED = 0  # for what is the same in every grade
+_NOT_FOR_MODULES = ("cost", "make_kv_cache", "step_many")
 RANDOM_SHARE = 0.1  # of the tolerance: how far the random numbers that `forward` draws may move its answer
 
 
@@ -32,6 +33,8 @@ class ModuleHooks:
         self._filename = str(Path(model["__file__"]).with_name(f"{model['__name__']}.py"))
         self._source = module_in(Path(model["__file__"]).read_text(encoding="utf-8"))
         self._given = {name: model[name] for name in ("__name__", "__file__", "__builtins__")}
+        for name in _NOT_FOR_MODULES:  # the file may use such a name for something else
+            model.pop(name, None)
         self._tol = model.get("TOL", DEFAULT_TOL)
         self._draws_elsewhere = bool({"random", "numpy"} & imported_names(self._source.encode()))
         self._executed = lru_cache(maxsize=16)(self._execute)
@@ -59,7 +62,7 @@ class ModuleHooks:
 
     def make_inputs(self, cfg: Cfg, batch: int, position: int, generator: Generator) -> tuple[Any, ...]:
         inputs = self._inputs(cfg, seed := _seed_from(generator))
-        if (key := json.dumps(cfg)) not in self._checked_cfgs:
+        if self._draws_elsewhere and (key := json.dumps(cfg)) not in self._checked_cfgs:
             # The judge draws a call's inputs twice, once for the solution and once for the reference.
             if _distance(self._inputs(cfg, seed), inputs):
                 raise ValueError(
@@ -69,13 +72,9 @@ class ModuleHooks:
         return inputs
 
     def build(self, given: weights.Weights, kv_cache: list[Any], cfg: Cfg, max_seq_len: int) -> nn.Module:
-        """The module, with a copy of the given weights, on their device and in their dtypes."""
+        """The module, with a copy of the given weights, on their device."""
         module, _ = self._new_module(cfg, FIXED_SEED)
-        own = weights.weights_of(module)
-        pairs = weights.pair_by_name(own, given)
-        for name in pairs:
-            if own[name].dtype != given[name].dtype:
-                own[name].data = own[name].to(given[name].dtype)
+        pairs = weights.pair_by_name(weights.weights_of(module), given)
         if pairs:
             weights.move(module, given[min(pairs)].device)
         weights.fill(weights.weights_of(module), given, pairs)

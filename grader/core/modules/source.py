@@ -24,11 +24,12 @@ def holds_a_module(defined: Collection[str]) -> bool:
 
 
 def as_model(module_source: str) -> str:
-    """Each line keeps its number."""
-    return module_source.rstrip() + "\n" + _MARK + _HOOKS
+    """Each line keeps its number. An export's copy of the file has the hooks already."""
+    return module_source.partition(_MARK)[0].rstrip() + "\n" + _MARK + _HOOKS
 
 
 def module_in(model_source: str) -> str:
+    """Empty if the model was not made from a module."""
     return model_source.rpartition(_MARK)[0]
 
 

@@ -1,17 +1,28 @@
 """A working solution, copied for someone to change."""
 
+import codecs
 import os
 from importlib.util import find_spec
 from pathlib import Path
 
 from grader.core import paths
+from grader.core.modules.source import module_in
 from grader.core.options import Options
 from grader.core.solution import Baseline, Solution
-from grader.core.task import Task
+from grader.core.task import Task, read_task
 from grader.core.verdict import UsageError
 from grader.judge.job import shipped_for
 
 REFERENCE = "reference"
+_MODEL_NEW = '''
+
+
+class ModelNew(Model):
+    """The solution. It is given Model's weights; replace `forward` with your own kernel."""
+
+    def forward(self, *inputs):
+        return super().forward(*inputs)
+'''
 
 
 def simplest(options: Options) -> Solution:
@@ -23,11 +34,12 @@ def simplest(options: Options) -> Solution:
 
     shipped = (each for each in shipped_for(options.task, options.device) if not isinstance(each, Baseline))
     runnable = [each for each in shipped if find_spec("triton") or not each.imports_triton]
-    return min(runnable, key=order, default=reference_solution(options.load_task()))
+    return min(runnable, key=order, default=reference_solution(read_task(options.task)))
 
 
 def reference_solution(task: Task) -> Solution:
-    source = task.spec.model_src.rstrip() + "\n"
+    module = module_in(task.spec.model_src)
+    source = module.rstrip() + _MODEL_NEW if module else task.spec.model_src.rstrip() + "\n"
     files = task.spec.neighbours | {f"{REFERENCE}.py": source}
     return Solution(REFERENCE, f"{REFERENCE}.py", {path: text.encode() for path, text in files.items()})
 
@@ -57,7 +69,7 @@ def copy_to(solution: Solution, target: Path) -> list[Path]:
     for path, content in siblings.items():
         if not os.path.lexists(path):
             files[path] = content
-        elif not path.is_file() or path.read_bytes() != content:
+        elif not path.is_file() or _lines(path.read_bytes()) != _lines(content):
             raise UsageError(f"{solution.name} needs a {path.name}, and {path} is another; use a new folder")
     written: list[Path] = []
     try:
@@ -71,3 +83,7 @@ def copy_to(solution: Solution, target: Path) -> list[Path]:
             path.unlink()
         raise
     return written
+
+
+def _lines(content: bytes) -> list[bytes]:
+    return content.removeprefix(codecs.BOM_UTF8).splitlines()

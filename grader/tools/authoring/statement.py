@@ -3,11 +3,15 @@
 import inspect
 import json
 import textwrap
+from typing import Any
 
 from grader.core.model_source import BUILD_PARAMETERS
+from grader.core.modules.source import module_in
+from grader.core.prose import in_bytes
 from grader.core.task import Task
 from grader.judge.gates import MAX_BYTES_TO_HOST
 
+_FILES = "A Python file, with any sibling modules that it imports, or a folder with a `solution.py`."
 _RULES = """\
 - Inputs and weights are read-only, and their addresses may change.
 - The inputs are ready in the order of the current stream, and the answer must be too. A side stream
@@ -24,7 +28,7 @@ def statement(task: Task) -> str:
     spec = task.spec
     sections = {
         "The computation": [spec.spec_md or _reference(task)],
-        "What to write": [_interface(task), spec.contract_md],
+        "What to write": [_module_interface(task) if task.is_module else _interface(task), spec.contract_md],
         "Rules": [_RULES, spec.faithfulness_md],
         "Checks": [_checks(task), spec.correctness_md, spec.precision_md],
         "Gates": [_gates(task), spec.gates_md],
@@ -37,8 +41,9 @@ def statement(task: Task) -> str:
 
 
 def _reference(task: Task) -> str:
-    neighbours = [f"`{path}`:\n\n{_code(source)}" for path, source in task.spec.neighbours.items()]
-    return "\n\n".join([f"This reference defines it:\n\n{_code(task.spec.model_src)}", *neighbours])
+    source = module_in(task.spec.model_src) or task.spec.model_src
+    neighbours = [f"`{path}`:\n\n{_code(text)}" for path, text in task.spec.neighbours.items()]
+    return "\n\n".join([f"This reference defines it:\n\n{_code(source)}", *neighbours])
 
 
 def _code(source: str, language: str = "python") -> str:
@@ -65,17 +70,32 @@ def _interface(task: Task) -> str:
     source = "\n\n".join(
         f"def {head}:\n{textwrap.indent(_docstring(doc), '    ')}" for head, doc in functions
     )
-    cfg = ", ".join(f"`{key}` = {json.dumps(value, ensure_ascii=False)}" for key, value in spec.cfg.items())
-    sizes = f"`cfg` holds {cfg or 'nothing'}. The batch is {spec.batch}."
+    sizes = f"`cfg` holds {_listed(spec.cfg) or 'nothing'}. The batch is {spec.batch}."
     if task.hook("make_kv_cache"):
         sizes += (
             f"\nThe cache starts with {spec.prefill_len} positions and has room for {spec.max_seq}."
             " Each call adds one,\nand the handle is built again before the room runs out."
         )
-    return (
-        "A Python file, with any sibling modules that it imports, or a folder with a `solution.py`.\n"
-        f"The tensors that it is given are already on the device.\n\n{_code(source)}\n\n{sizes}"
+    return f"{_FILES}\nThe tensors that it is given are already on the device.\n\n{_code(source)}\n\n{sizes}"
+
+
+def _module_interface(task: Task) -> str:
+    spec, numbers = task.spec, _listed(task.settings)
+    sizes = f"\n\nIt is graded with these top-level numbers, whatever the file says: {numbers}." * bool(
+        numbers
     )
+    return f"""\
+{_FILES}
+It defines `class ModelNew(torch.nn.Module)`, which takes the same arguments as `Model`, in `__init__` and in `forward`.
+The grader makes it, moves it to the device, and copies `Model`'s parameters and buffers into those of the same names
+and shapes. None of that is timed. It then runs in `eval()` mode, without gradients.
+
+In place of the class, it may define `{spec.entry_build}({BUILD_PARAMETERS})`, which is given `Model`'s tensors by
+name and returns a handle, and `{spec.entry_step}(handle, *inputs)`. Either form may add `teardown(handle)`.{sizes}"""
+
+
+def _listed(settings: dict[str, Any]) -> str:
+    return ", ".join(f"`{key}` = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
 
 
 def _docstring(text: str) -> str:
@@ -115,5 +135,12 @@ def _reward(task: Task) -> str:
         f"The reward is in {spec.reward_metric}: {spec.reward_work:,.10g} over the median time of"
         f" {spec.decode_steps} calls, which follow one untimed call on a new handle.\n"
         f"A call is timed from when its inputs can be known until its answer is complete. On a GPU the step is"
-        f" queued before that, so its time on the host is free unless it waits for the device.{unfused}"
+        f" queued before that, so its time on the host is free unless it waits for the device.{unfused}{_counted(task)}"
     )
+
+
+def _counted(task: Task) -> str:
+    if "flops" not in (counted := task.counted):
+        return ""
+    products = f", and its products take {counted['flops']:,.0f} FLOPs" if counted["flops"] else ""
+    return f"\nA call reads and writes at least {in_bytes(counted['bytes'])}{products}."

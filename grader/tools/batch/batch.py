@@ -2,16 +2,18 @@
 
 import json
 import secrets
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from grader import store
+from grader.core.all_shapes import AllShapes, over_all_shapes
 from grader.core.options import Options
 from grader.core.record import Record
 from grader.core.task import Task, read_task
@@ -75,13 +77,14 @@ class Key(NamedTuple):
     solution_sha256: str
     task: str
     task_sha256: str
+    shape: str
     cfg: str
     device: str
 
 
 class Finished(NamedTuple):
     places: list[int]  # among the submissions; several, if the same one was given more than once
-    record: Record
+    record: Record | AllShapes
     earlier: bool  # it was found among the stored records, and not graded again
 
 
@@ -91,15 +94,30 @@ def run_batch(submissions: Sequence[Submission], options: BatchOptions) -> Itera
     with closing(batch.venue):
         batch.check_places()
         batch.plan()
-        yield from batch.recall()
-        yield from batch.grade()
+        grades = chain(batch.recall(), batch.grade())
+        yield from _gathered(grades, batch.shapes) if options.all_shapes else grades
+
+
+def _gathered(grades: Iterable[Finished], shapes: list[str]) -> Iterator[Finished]:
+    """One result for a submission, once it has a record at every shape."""
+    waiting: dict[int, dict[str, Finished]] = defaultdict(dict)
+    for finished in grades:
+        waiting[place := finished.places[0]][finished.record.shape] = finished
+        if len(waiting[place]) == len(shapes):
+            found = waiting.pop(place)
+            records = [cast(Record, found[shape].record) for shape in shapes]
+            yield Finished(
+                finished.places, over_all_shapes(records), all(each.earlier for each in found.values())
+            )
 
 
 class _Batch:
     def __init__(self, submissions: Sequence[Submission], options: BatchOptions) -> None:
         self.submissions, self.options = submissions, options
-        self.task_on = cache(options.load_task)
-        self.venue = _open_venue(options, self.task_on(options.device))
+        self.task_at = cache(lambda shape, device: replace(options, shape=shape).load_task(device))
+        tasks = [self.task_at(each.shape, options.device) for each in options.for_each_shape()]
+        self.shapes = [task.shape for task in tasks]
+        self.venue = _open_venue(options, tasks)
         self.missing: dict[Key, list[int]] = {}
 
     def check_places(self) -> None:
@@ -107,21 +125,23 @@ class _Batch:
             places = [self.options.results, *(submission.path for submission in self.submissions)]
             check_out_of_reach(filter(None, places))
 
-    def job_of(self, submission: Submission) -> Job:
+    def jobs_of(self, submission: Submission, shapes: list[str]) -> list[Job]:
         options = self.options
         with locks.working():
             solution, refusal = submission.read()
             device = pick_device(solution, options.device, bool(self.venue.site.gpus))
-            task = self.task_on(device)
-            confined = must_confine(solution, task.name, options, self.venue.site.confines)
-        return Job(
-            task, solution, device, options_for(solution, options), must_confine=confined, refusal=refusal
-        )
+            tasks = [self.task_at(shape, device) for shape in shapes]
+            confined = must_confine(solution, tasks[0].name, options, self.venue.site.confines)
+        options = options_for(solution, options)
+        return [
+            Job(task, solution, device, options, must_confine=confined, refusal=refusal) for task in tasks
+        ]
 
     def plan(self) -> None:
         """Hash every source before any secret is drawn, so that no source can depend on a secret."""
         for place, submission in enumerate(self.submissions):
-            self.missing.setdefault(_key_of_job(self.job_of(submission)), []).append(place)
+            for job in self.jobs_of(submission, self.shapes):
+                self.missing.setdefault(_key_of_job(job), []).append(place)
 
     def recall(self) -> Iterator[Finished]:
         results = self.options.results
@@ -142,12 +162,13 @@ class _Batch:
 
         venue, options, circle = self.venue, self.options, secrets.token_hex()
         shares = venue.site.confines and not (options.own_secrets or options.unconfined)
-        waiting = deque(self.missing.items())
+        # Shape by shape, so that solutions follow each other on one problem.
+        waiting = deque(sorted(self.missing.items(), key=lambda item: self.shapes.index(item[0].shape)))
         running: dict[Future[Any], tuple[Assignment, list[int]]] = {}
         while waiting or running:
             for _ in range(min(len(waiting), venue.room - len(running))):
                 key, places = waiting.popleft()
-                job = self.job_of(self.submissions[places[0]])
+                (job,) = self.jobs_of(self.submissions[places[0]], [key.shape])
                 # A file changed since the plan gets a new secret: its author may have read the shared one in a record.
                 assignment = Assignment(
                     job, circle if shares and _key_of_job(job) == key else secrets.token_hex()
@@ -162,30 +183,43 @@ class _Batch:
                 yield Finished(places, record, earlier=False)
 
 
-def _open_venue(options: BatchOptions, task: Task) -> Venue:
+def _open_venue(options: BatchOptions, tasks: list[Task]) -> Venue:
     if options.scheduler is not None:
         from grader.tools.batch.cluster import Cluster
 
         return Cluster(options.scheduler)
-    from grader.judge import memory
-    from grader.judge.problem import GROUP_BYTES, KEPT_BYTES, Problem
     from grader.tools.batch.lanes import ThisMachine
 
-    inputs = 0
+    fitting = int(machine.memory() / 2 / max(map(_memory_of_a_lane, tasks)))
+    return ThisMachine(options.jobs or max(1, min(machine.cores(), USUAL_MAX_JOBS, fitting)))
+
+
+def _memory_of_a_lane(task: Task) -> float:
+    from grader.judge import memory
+    from grader.judge.problem import GROUP_BYTES, KEPT_BYTES, Problem
+
+    inputs = task.cost.get("input_bytes", 0)
     with suppress(Failure):  # each job will then say what is wrong
-        inputs = Problem(task).inputs_layout.size
+        inputs = inputs or Problem(task).inputs_layout.size
     answer = task.cost.get("answer_bytes", inputs)
-    each = memory.needed(task.cost.get("weight_bytes", 0), inputs + answer) + GROUP_BYTES + KEPT_BYTES
-    return ThisMachine(
-        options.jobs or max(1, min(machine.cores(), USUAL_MAX_JOBS, int(machine.memory() / 2 / each)))
-    )
+    return memory.needed(task.cost.get("weight_bytes", 0), inputs + answer) + GROUP_BYTES + KEPT_BYTES
 
 
 def _key(record: Record) -> Key:
     cfg = json.dumps(record.cfg, sort_keys=True)
-    return Key(record.solution, record.solution_sha256, record.task, record.task_sha256, cfg, record.device)
+    return Key(
+        record.solution,
+        record.solution_sha256,
+        record.task,
+        record.task_sha256,
+        record.shape,
+        cfg,
+        record.device,
+    )
 
 
 def _key_of_job(job: Job) -> Key:
     cfg = json.dumps(job.task.spec.cfg, sort_keys=True)
-    return Key(job.label, job.solution.sha256, job.task.name, job.task.sha256, cfg, job.device)
+    return Key(
+        job.label, job.solution.sha256, job.task.name, job.task.sha256, job.task.shape, cfg, job.device
+    )

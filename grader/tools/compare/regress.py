@@ -13,6 +13,7 @@ from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution, read_solution
 from grader.core.task import read_task, shipped_tasks
+from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.text import amount
 from grader.core.verdict import Status, UsageError
 from grader.host import machine
@@ -75,7 +76,7 @@ def check_all(
     fork_server.shared()  # the fork server imports torch while the next line imports it in this process
     from grader.tools.compare.comparison import shared_device
 
-    if options.set or options.size == "small":
+    if options.set or options.size == "small" or options.shape.lower() != DEFAULT_SHAPE:
         policy = msgspec.structs.replace(policy, floors={})  # floors apply only at a task's own cfg
     check = partial(_check, policy=policy, options=options, seconds=seconds)
     untimed = [

@@ -106,6 +106,8 @@ class Export:
             for field in fields(spec)
             if field.name not in ("model_src", "neighbours")
         }
+        if self.task.counted:  # so that it is counted there too, with its FLOPs
+            del values["bytes_per_step"]
         return template.render(
             export=self,
             folder=SOLUTION_FOLDER,
