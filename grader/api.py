@@ -21,7 +21,7 @@ from grader.tools.grading import grade_shapes
 
 
 @overload
-def grade(solution: Given | None = None, *, shape: Literal["all"], **options: Any) -> AllShapes: ...  # type: ignore[overload-overlap]
+def grade(solution: Given | None = None, *, shape: Literal["all"], **options: Any) -> AllShapes: ...
 @overload
 def grade(solution: Given | None = None, **options: Any) -> Record: ...
 def grade(
@@ -58,7 +58,7 @@ def grade(
 @overload
 def grade_batch(
     solutions: Iterable[Given] = (), *, shape: Literal["all"], **options: Any
-) -> list[AllShapes]: ...  # type: ignore[overload-overlap]
+) -> list[AllShapes]: ...
 @overload
 def grade_batch(solutions: Iterable[Given] = (), **options: Any) -> list[Record]: ...
 def grade_batch(

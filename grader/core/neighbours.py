@@ -42,7 +42,7 @@ def _sources_of(name: str, folder: Path) -> dict[str, str]:
     }
 
 
-class PrivatePackage(MetaPathFinder, SourceLoader):
+class PrivatePackage(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """Serves one model's neighbours under a package of its own, since another's may have the same names.
 
     Code that runs with `self.builtins` finds them by their plain names, also when it imports within a function.

@@ -159,6 +159,7 @@ def _small_changes(written: Task, shaped: "MegaSpec", asked: dict[str, Any]) -> 
 
 
 def _check(task: Task) -> None:
+    _ = task.settings  # this runs a module's file with them
     try:
         task.spec.validate()
         if check_cfg := task.hook("check_cfg"):

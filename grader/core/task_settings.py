@@ -71,7 +71,7 @@ def _parse_value(key: str, text: str, like: object) -> Any:
     kind = type(like)
     as_json = text.lower().replace("(", "[").replace(")", "]").replace(",]", "]")  # a tuple is a list here
     try:
-        value = kind(text) if kind in (str, int, float) else json.loads(as_json)  # type: ignore[call-arg]
+        value = kind(text) if kind in (str, int, float) else json.loads(as_json)
         json.dumps(value, allow_nan=False)
     except ValueError:
         value = None

@@ -132,10 +132,8 @@ class _Batch:
             device = pick_device(solution, options.device, bool(self.venue.site.gpus))
             tasks = [self.task_at(shape, device) for shape in shapes]
             confined = must_confine(solution, tasks[0].name, options, self.venue.site.confines)
-        options = options_for(solution, options)
-        return [
-            Job(task, solution, device, options, must_confine=confined, refusal=refusal) for task in tasks
-        ]
+        own = options_for(solution, options)
+        return [Job(task, solution, device, own, must_confine=confined, refusal=refusal) for task in tasks]
 
     def plan(self) -> None:
         """Hash every source before any secret is drawn, so that no source can depend on a secret."""

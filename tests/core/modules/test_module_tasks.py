@@ -50,7 +50,9 @@ def test_top_level_numbers_are_the_cfg_and_derived_ones_follow(tmp_path):
 
 
 def test_the_secret_alone_decides_weights_and_inputs_in_any_thread(tmp_path):
-    init = "self.a = nn.Linear(4, 4); self.register_buffer('b', torch.randn(4), persistent=False); self.c = torch.rand(4)"
+    init = (
+        "self.a = nn.Linear(4, 4); self.register_buffer('b', torch.randn(4), False); self.c = torch.rand(4)"
+    )
     inputs = (
         "torch.rand_like(torch.empty(4, device='cuda')) * random.random(), torch.randint(9, (4,)).cuda(), 2"
     )
