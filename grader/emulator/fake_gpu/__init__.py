@@ -1,7 +1,7 @@
 """Pose as a GPU that isn't there. Its tensors live on the CPU, and its work runs as soon as it is issued.
 
-`functions` catches what Python code says about devices, and `operators` what torch then does. `answers` has the
-stand-ins for torch.cuda and for Triton's driver. `device` holds what all of them share.
+`functions` catches what Python code says about devices, and `operators` what torch then does. `stand_ins` replaces
+torch.cuda and Triton's driver. `device` holds what all of them share.
 """
 
 import threading
@@ -14,12 +14,12 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from grader.emulator.errors import Unsupported
-from grader.emulator.fake_gpu.answers import replacements
 from grader.emulator.fake_gpu.cards import GPUS, H100, Gpu
 from grader.emulator.fake_gpu.device import Device, active
 from grader.emulator.fake_gpu.functions import Functions
 from grader.emulator.fake_gpu.gaps import lacks_cuda
 from grader.emulator.fake_gpu.operators import Operators
+from grader.emulator.fake_gpu.stand_ins import replacements
 
 __all__ = ["GPUS", "H100", "Gpu", "fake_gpu"]
 
