@@ -36,13 +36,14 @@ def count(model_on: Callable[[str], ModuleType], spec: "MegaSpec", real_bytes: i
     `model_on` gives a copy of the model for each device, since a model may keep tensors in its globals.
     """
     found: dict[str, float] = {}
+    failed = False
     for device in ("meta", "cpu"):
         counter = _Counter(device, real_bytes)
         try:
             _count_into(found, model_on(device), spec, counter)
             return Count(found, failed=False)
         except (Exception, SystemExit) as error:  # the grade will say why, if it fails there too
-            failed = not isinstance(error, MemoryError | NeedsValues)
+            failed |= not isinstance(error, MemoryError | NeedsValues)
         if found.get("bytes", 0) > real_bytes:
             break
     return Count(found, failed)

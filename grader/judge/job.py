@@ -35,6 +35,11 @@ class Job:
         return self.solution.name.encode(errors="replace").decode()
 
     @property
+    def emulated_as(self) -> str | None:
+        """The options that can change a verdict in the emulator alone."""
+        return None if self.timed else self.options.gpu + ", --skip-fit" * self.options.skip_fit
+
+    @property
     def timed(self) -> bool:
         return self.device != "emulator"
 

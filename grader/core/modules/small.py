@@ -9,6 +9,7 @@ Place = tuple[Any, ...]  # a cfg key, then indices into its lists
 # The load of a call at a cfg, with 1 for the most that is small; None if the module doesn't run at it.
 Load = Callable[[Cfg], float | None]
 FLOORS = (16, 4)  # the first is what `tl.dot` needs; a size goes below it only if that wasn't enough
+LEAST_GAIN = 0.02  # of the load, for a halving to be worth it
 
 
 def small_changes(cfg: Cfg, shaped: Cfg, fixed: Collection[str], load: Load) -> Cfg:
@@ -33,7 +34,7 @@ def _find_halvings(cfg: Cfg, fixed: Collection[str], load: Load) -> Counter[Plac
                 tried = halvings + Counter(_groups(now, fixed)[size])
                 lower = load(_halved(cfg, tried))
             # A number that isn't a size, such as a bound to clamp to, leaves the load as it was.
-            if lower is not None and lower < least:
+            if lower is not None and lower < (1 - LEAST_GAIN) * least:
                 halvings, least = tried, lower
                 waiting.append(places)
     return halvings

@@ -24,6 +24,7 @@ from grader.tools.batch.site import Site, check_out_of_reach
 from grader.tools.batch.submissions import Submission
 
 MAX_JOBS = 256
+EMULATED_AS = "emulated_as"  # a key of a record's toolchain
 USUAL_MAX_JOBS = 16  # past this, grades mostly wait for each other's timed calls
 
 
@@ -80,6 +81,7 @@ class Key(NamedTuple):
     shape: str
     cfg: str
     device: str
+    emulated_as: str | None
 
 
 class Finished(NamedTuple):
@@ -175,6 +177,8 @@ class _Batch:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 assignment, places = running.pop(future)
                 record = venue.result(future, assignment)
+                if card := assignment.job.emulated_as:
+                    record.toolchain[EMULATED_AS] = card
                 if options.results:
                     with locks.working():
                         store.save(record, options.results)
@@ -204,20 +208,12 @@ def _memory_of_a_lane(task: Task) -> float:
 
 
 def _key(record: Record) -> Key:
-    cfg = json.dumps(record.cfg, sort_keys=True)
-    return Key(
-        record.solution,
-        record.solution_sha256,
-        record.task,
-        record.task_sha256,
-        record.shape,
-        cfg,
-        record.device,
-    )
+    cfg, card = json.dumps(record.cfg, sort_keys=True), record.toolchain.get(EMULATED_AS)
+    names = record.solution, record.solution_sha256, record.task, record.task_sha256
+    return Key(*names, record.shape, cfg, record.device, card)
 
 
 def _key_of_job(job: Job) -> Key:
     cfg = json.dumps(job.task.spec.cfg, sort_keys=True)
-    return Key(
-        job.label, job.solution.sha256, job.task.name, job.task.sha256, job.task.shape, cfg, job.device
-    )
+    names = job.label, job.solution.sha256, job.task.name, job.task.sha256
+    return Key(*names, job.task.shape, cfg, job.device, job.emulated_as)

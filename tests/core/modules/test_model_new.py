@@ -78,7 +78,10 @@ def call_module(total, x):
     assert "defines no class ModelNew" in records[-1].reason
 
 
-def test_compiled_fuses_a_module_that_works_in_place(tmp_path):
+def test_compiled_fuses_a_module_that_works_in_place(tmp_path, monkeypatch):
+    # Probing the CPU's vector units, and compiling their headers, would take most of a minute.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
     task = write_module(tmp_path, forward="x.add_(1).sin() * 2 + 1")
     record = grader.grade("compiled", task=task, device="cpu")
     assert (record.solution, record.status, record.is_baseline) == ("compiled", "pass", True)

@@ -218,3 +218,13 @@ def test_text_in_the_place_of_a_path_is_refused():
         grader.grade(source())
     with pytest.raises(grader.UsageError, match="sources="):
         grader.grade_batch([source()])
+
+
+def test_an_emulated_record_is_kept_only_for_the_same_card(tmp_path):
+    def seed(**options):
+        (record,) = grader.grade_batch(
+            sources=["x = 1"], task="tile-sum-squares", device="emulator", results=tmp_path, **options
+        )
+        return record.seed
+
+    assert len({seed(), seed(), seed(gpu="l4"), seed(skip_fit=True)}) == 3
