@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,7 +14,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from grader.emulator import ramps
 from grader.emulator.barriers import CompiledBarriers
 from grader.emulator.block import Block, Launch
-from grader.emulator.errors import KernelFault
+from grader.emulator.errors import KernelFault, Unsupported
 from grader.emulator.launches import Grid, Variant
 from grader.emulator.memory import Memory
 from grader.emulator.ordering import Ordering
@@ -35,7 +36,9 @@ class Executable:
         self._variant, self._threads = variant, options.num_warps * variant.gpu.warp_size
         key = (source.fn.fn.__code__.co_filename, source.hash(), options, variant.gpu.target.arch)
         if key not in _translated:
-            _translated[key] = translate(front_end(source, options, variant.gpu.target), self._threads)
+            ir = front_end(source, options, variant.gpu.target)
+            with _own_faults_as_unsupported(variant.name):
+                _translated[key] = translate(ir, self._threads)
         self._code = _translated[key]
         # One warp's threads run together, so they need no barrier.
         self._has_barrier = CompiledBarriers(ptx).between if options.num_warps > 1 else lambda *sites: True
@@ -65,7 +68,8 @@ class Executable:
             ordering,
             Races(ordering, self._has_barrier),
         )
-        launch.schedule.run((Block(launch, number) for number in range(prod(grid))), prod(grid), resident)
+        with _own_faults_as_unsupported(self._variant.name):
+            launch.schedule.run((Block(launch, number) for number in range(prod(grid))), prod(grid), resident)
         return memory.bytes_loaded
 
     def _flattened(self, path: Path, kind: Any, arg: Any) -> Iterator[Any]:
@@ -86,6 +90,23 @@ class Executable:
                         f"multiple of {multiple}, and is launched again with one that is not"
                     )
             yield arg
+
+
+@contextmanager
+def _own_faults_as_unsupported(name: str) -> Iterator[None]:
+    """Triton has accepted the kernel, and none of the solution's Python runs here. So such an error is ours."""
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise Unsupported(f"the emulator can't run {name}: {error!r}") from error
 
 
 def _number(arg: Any) -> Any:

@@ -12,7 +12,7 @@ from triton.language import load
 from triton.language.extra import libdevice
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from grader.emulator import emulate
+from grader.emulator import Unsupported, emulate
 
 pytestmark = pytest.mark.triton
 N = tl.constexpr(16)
@@ -403,3 +403,34 @@ def test_a_scaled_product_unpacks_four_bit_floats():
         scaled_product[(1,)](codes[:, ::2] | codes[:, 1::2] << 4, scales, b, out)
     a = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[(codes & 7).long()] * (1 - 2.0 * (codes >> 3))
     assert torch.equal(out, (a * 2.0 ** (scales - 127.0).repeat_interleave(32, 1)) @ b.float())
+
+
+@triton.jit
+def from_a_constant_float(out):
+    at = 0
+    for _ in range(2):
+        at += (tl.full((), 1.25, tl.float32) * 2).to(tl.int32)
+    tl.store(out + at, 1)
+
+
+def test_a_scalar_worked_out_from_floats_can_be_an_offset():
+    out = torch.zeros(8)
+    with emulate(0):
+        from_a_constant_float[(1,)](out)
+    assert out.nonzero().tolist() == [[4]]
+
+
+@triton.jit
+def loading(pointer):
+    return tl.load(pointer)
+
+
+@triton.jit
+def load_while_mapping(data):
+    i = tl.arange(0, 4)
+    tl.store(data + i, tl.map_elementwise(loading, data + i))
+
+
+def test_what_the_emulator_trips_over_is_unsupported():
+    with emulate(0), pytest.raises(Unsupported, match="can't run load_while_mapping"):
+        load_while_mapping[(1,)](torch.zeros(4))

@@ -58,12 +58,7 @@ class Listing:
         return Var(f"v{next(self._numbers)}", uniform, may_be_ramp and not uniform)
 
     def constant(self, value: Any, uniform: bool = True, may_be_ramp: bool = False) -> Var:
-        is_plain = isinstance(value, int | str | tuple | np.dtype | np.generic)
-        key = (
-            (type(value), value.tobytes() if isinstance(value, np.generic) else value)
-            if is_plain
-            else id(value)
-        )
+        key = (_identity(value), uniform)
         if key not in self._constants:
             var = self._constants[key] = self.var(uniform, may_be_ramp)
             var.name, var.value = f"({value})" if type(value) in (int, bool) else var.name, value
@@ -150,3 +145,10 @@ def origins(variables: Iterable[Var], stop_at: Callable[[Var], bool] = lambda va
             found.add(var)
             pending += [] if stop_at(var) else [each for line in var.lines for each in line.inputs]
     return found
+
+
+def _identity(value: Any) -> Any:
+    """Equal for constants that can stand for each other. A float goes by its bits, to tell 0.0 from -0.0."""
+    if isinstance(value, np.generic):
+        return type(value), value.tobytes()
+    return (type(value), value) if isinstance(value, int | str | tuple | np.dtype) else id(value)
