@@ -19,7 +19,7 @@ class Precision(Struct, frozen=True):
     proposed_tol: float | None
     outliers: int
     worst_outlier: float | None
-    chooser: str | None  # an operator of the reference that makes a discrete choice
+    choosers: list[str]  # the reference's operators that make a discrete choice
 
 
 class Concern(Struct, frozen=True):

@@ -40,7 +40,7 @@ class _Rounding(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self._exact: WeakSet[torch.UntypedStorage] = WeakSet()
-        self.chooser: str | None = None
+        self.choosers: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -48,14 +48,17 @@ class _Rounding(TorchDispatchMode):
             return result
         operands = [each for each in _dense((args, kwargs)) if not is_whole(each)]
         exact = all(each.untyped_storage() in self._exact for each in operands)
+        # A reference's fp32 copy of its bf16 weights is large, and needs no rounding.
+        only_widens = func is torch.ops.aten._to_copy.default and args[0].dtype == torch.bfloat16
         for output in _dense(result):
             if exact:
                 self._exact.add(output.untyped_storage())
             elif is_whole(output):
-                self.chooser = self.chooser or func.overloadpacket.__name__
+                self.choosers.add(func.overloadpacket.__name__)
             else:
                 self._exact.discard(output.untyped_storage())
-                _round(output)
+                if not only_widens:
+                    _round(output)
         return result
 
 
@@ -106,10 +109,10 @@ def measure(problem: Problem) -> Precision:
         for each in (rough, problem):
             each.forget([turn])
         deadline = min(deadline, time.thread_time() + SECONDS)  # from the end of the builds
-        enough = turn.number >= CALLS and not rough.rounding.chooser
+        enough = turn.number >= CALLS and not rough.rounding.choosers
         if enough or (turn.number >= LEAST_CALLS and time.thread_time() > deadline):
             break
-    return _summary(errors, failed, problem.spec.tol, rough.rounding.chooser)
+    return _summary(errors, failed, problem.spec.tol, sorted(rough.rounding.choosers))
 
 
 def _least_tol(checker: Checker, result: Result) -> float:
@@ -128,7 +131,7 @@ def _least_tol(checker: Checker, result: Result) -> float:
     return [*_TOLS, math.inf][bisect_left(_TOLS, True, lo=min(first + 1, len(_TOLS)), key=passes)]
 
 
-def _summary(errors: list[float], failed: int, tol: float, chooser: str | None) -> Precision:
+def _summary(errors: list[float], failed: int, tol: float, choosers: list[str]) -> Precision:
     typical = median_low(errors)
     threshold = max(OUTLIER_FACTOR * typical, tol / ROOM)  # an error well within tol does no harm
     outliers = [error for error in errors if error > threshold]
@@ -142,7 +145,7 @@ def _summary(errors: list[float], failed: int, tol: float, chooser: str | None) 
         proposed_tol=float(f"{ROOM * worst:.2g}") if ROOM * worst < 1 else None,
         outliers=len(outliers),
         worst_outlier=_finite(max(outliers, default=math.inf)),
-        chooser=chooser,
+        choosers=choosers,
     )
 
 
@@ -156,8 +159,9 @@ def outlier_warning(found: Precision, follows: bool) -> str | None:
     size = f"up to {found.worst_outlier:.2g}" if found.worst_outlier else "that no tol admits"
     if follows:
         advice = "If honest solutions make their choices in bf16, widen the margin in follow"
-    elif found.chooser:
-        advice = f"The likely cause is a near-tie in {found.chooser}: return the choices, and define follow"
+    elif found.choosers:
+        culprits = " or ".join(found.choosers)
+        advice = f"The likely cause is a near-tie in {culprits}: return the choices, and define follow"
     else:
         advice = "On some inputs the answer nearly cancels, or is very sensitive: draw other inputs"
     return (
