@@ -33,7 +33,7 @@ y            (n_tokens, d) bfloat16""",
           "up" (d_ff, d), "up_bias" (d_ff,)
           "down" (d, d_ff), "down_bias" (d,)
 kv_cache  an empty list; this task has no cache and no use for max_seq_len""",
-    unfused_kernels=5,
+    unfused_kernels=int(COST["unfused_kernels"]),
     intro_md="""Fusing small operators is easy while memory is the limit. Here nearly all the time goes to two
 matrix products, so a single launch wins only if its products are about as good as a library's.""",
     spec_md="""```
@@ -44,10 +44,14 @@ y      = hidden @ down.T + down_bias
 
 LayerNorm is over each token's `d` numbers, with the biased variance. GELU is the exact one, `x * Phi(x)`.""",
     contract_md="The build is not timed. It may repack the weights, allocate and compile.",
-    regime_md="A call is 34 GFLOP on 29 MB of inputs, weights and answer, so the tensor cores are the limit.",
+    regime_md="""A call is {{ (flops / 1e9) | round(3) }} GFLOP on {{ bytes | bytes }} of inputs, weights and answer.
+At full size the tensor cores are the limit.""",
     correctness_md="""Besides the error of the whole answer, each token and each column is held to the same
 tolerance, and each single element to 4 times that. An element's error is relative to its own size, or to a
-typical element's if that is larger.""",
+typical one's in its token if that is larger.
+
+Some tokens are so near zero that `eps` counts, some are in the hundreds, and some have one massive number. The
+channels of `normed` and `hidden` differ in size by up to 4,096 and 64 times.""",
     precision_md="""Accumulate in fp32. Rounding `normed` and `hidden` to bf16 passes, and so does GELU's tanh
 approximation.""",
     perf_md="""The yardsticks are the same block under `torch.compile`, and the FLOPs a second that the device

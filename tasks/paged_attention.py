@@ -46,7 +46,8 @@ kv_cache  an empty list; this task has no use for it or for max_seq_len""",
     intro_md="""A server keeps its sequences' keys and values in pages of one pool. Some sequences hold a few tokens
 and others thousands, so a block for each would leave most SMs idle. Libraries cut up the work on the host, and
 merge the pieces in a second kernel. Here one kernel does all three.""",
-    spec_md="""For sequence `s` and head `h`, with `g = h // (n_heads // n_kv_heads)` and `t` from 0 to `lengths[s] - 1`:
+    spec_md="""For sequence `s` and head `h`, with `g = h // (n_heads // n_kv_heads)` and `t` from 0
+to `lengths[s] - 1`:
 
 ```
 page, row = tables[s, t // page_size], t % page_size

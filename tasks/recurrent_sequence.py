@@ -38,8 +38,8 @@ kv_cache  an empty list; this task has no cache and no use for max_seq_len""",
     intro_md="""Each step of a recurrent network is a small product that needs the whole result of the step before.
 A kernel for each step reads the same weights again every time. One launch can spread them over the SMs and
 leave them there, but then every block must hear from every other block at every step.""",
-    spec_md="""This is one layer of `torch.nn.GRU`. For each sequence `s`, `h` starts as `first_state[s]`. Then, for each
-step `t`:
+    spec_md="""This is one layer of `torch.nn.GRU`. For each sequence `s`, `h` starts as `first_state[s]`. Then,
+for each step `t`:
 
 ```
 xr, xz, xn = the three thirds of (input @ x[t, s] + input_bias)

@@ -19,7 +19,9 @@ class Pool(NamedTuple):
     rows: Tensor  # of a page
 
 
-def build_attention(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int) -> Pool:
+def build_attention(
+    weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int
+) -> Pool:
     sizes = cfg["n_tokens"] // cfg["page_size"] + cfg["n_sequences"], cfg["page_size"]
     numbers, rows = (torch.arange(size, device=weights["keys"].device) for size in sizes)
     return Pool(weights["keys"], weights["values"], numbers, rows)

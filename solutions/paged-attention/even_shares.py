@@ -168,7 +168,9 @@ def attend_kernel(
         tile = item_end
 
 
-def build_attention(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int) -> Handle:
+def build_attention(
+    weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int
+) -> Handle:
     keys, group = weights["keys"], cfg["n_heads"] // cfg["n_kv_heads"]
     shape = Shape(
         **{key: cfg[key] for key in ("n_sequences", "n_kv_heads", "head_dim", "page_size")},
@@ -188,7 +190,11 @@ def build_attention(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, A
         keys.new_zeros(items, dtype=torch.int32),
     )
     launch = prepare_launch(
-        attend_kernel, blocks, S=as_constants(shape), num_warps=WARPS, maxnreg=register_limit(BLOCKS_PER_SM, WARPS)
+        attend_kernel,
+        blocks,
+        S=as_constants(shape),
+        num_warps=WARPS,
+        maxnreg=register_limit(BLOCKS_PER_SM, WARPS),
     )
     return launch, state, keys.new_empty(shape.n_sequences, cfg["n_heads"], shape.head_dim)
 

@@ -8,7 +8,9 @@ from torch import Tensor
 DEVICES = ("cuda", "cpu", "emulator")
 
 
-def build_gru(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int) -> list[Tensor]:
+def build_gru(
+    weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int
+) -> list[Tensor]:
     return [weights[name] for name in ("input", "recurrent", "input_bias", "recurrent_bias")]
 
 

@@ -4,12 +4,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from finer_checks import Check, element_errors, first_failure, row_errors
+from hard_inputs import hard_rows
+from random_weights import channel_scales, matrices, norm_gains, normal, widened
 from torch import Generator, Tensor
 from torch.nn.functional import gelu, layer_norm, linear
 
 MODEL_SRC = Path(__file__).read_text(encoding="utf-8")
 
-SMALL = {"n_tokens": 160, "d": 64, "d_ff": 192}
+SHAPES = {
+    "ragged": {"n_tokens": 1576, "d": 768, "d_ff": 3072},
+    "wide": {"n_tokens": 512, "d": 2048, "d_ff": 5632},
+}
 AXES = [("token", "column")]
 # One element's error may be this many times `tol`: the largest of millions lies far out in the tail.
 ELEMENT_SLACK = 4
@@ -20,6 +26,14 @@ Cfg = dict[str, Any]
 class Block(NamedTuple):
     weights: dict[str, Tensor]  # widened to fp32
     eps: float
+
+
+def SMALL(settings: Cfg) -> Cfg:
+    return {
+        "n_tokens": 32 + settings["n_tokens"] // 16,
+        "d": settings["d"] // 16,
+        "d_ff": 16 * (settings["d_ff"] // 320),
+    }
 
 
 def check_cfg(cfg: Cfg) -> None:
@@ -39,38 +53,38 @@ def cost(cfg: Cfg, batch: int) -> dict[str, float]:
         "work": tokens,
         "bytes": weight_bytes + 3 * answer_bytes,
         "flops": 4 * tokens * d * d_ff,
+        "unfused_kernels": 5,
         "weight_bytes": weight_bytes,
         "answer_bytes": answer_bytes,
     }
 
 
-def _normal(generator: Generator, *shape: int, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    return torch.empty(shape).normal_(mean, std, generator=generator).bfloat16()
-
-
 def make_weights(cfg: Cfg, generator: Generator) -> dict[str, Tensor]:
     d, d_ff = cfg["d"], cfg["d_ff"]
+    channels = channel_scales(generator, d)
+    neurons = channel_scales(generator, d_ff).clamp(min=1)  # half stay at 1, where GELU's curve counts
     return {
-        "norm_gain": _normal(generator, d, mean=1.0, std=0.2),
-        "norm_bias": _normal(generator, d, std=0.2),
-        "up": _normal(generator, d_ff, d, std=d**-0.5),
-        "up_bias": _normal(generator, d_ff, std=0.2),
-        "down": _normal(generator, d, d_ff, std=d_ff**-0.5),
-        "down_bias": _normal(generator, d, std=0.2),
+        "norm_gain": norm_gains(generator, channels),
+        "norm_bias": normal(generator, d, std=0.2).mul_(channels),
+        "up": matrices(generator, d_ff, d, reads=channels, writes=neurons),
+        "up_bias": normal(generator, d_ff, std=0.2).mul_(neurons),
+        "down": matrices(generator, d, d_ff, reads=neurons),
+        "down_bias": normal(generator, d, std=0.2),
     }
 
 
 def make_inputs(cfg: Cfg, batch: int, position: int, generator: Generator) -> tuple[Tensor, Tensor]:
     tokens, d = cfg["n_tokens"], cfg["d"]
+    x = hard_rows(generator, tokens, d)
     # Each token has a mean and a spread of its own, so that LayerNorm can't be replaced by a constant.
     mean = torch.randn(tokens, 1, generator=generator) * 0.5
     spread = torch.empty(tokens, 1).uniform_(0.5, 2.0, generator=generator)
     residual = torch.randn(tokens, d, generator=generator) * spread + mean
-    return _normal(generator, tokens, d), residual.bfloat16()
+    return x.bfloat16(), (residual * x.abs().mean(dim=1, keepdim=True)).bfloat16()
 
 
 def build_encoder(weights: dict[str, Tensor], kv_cache: list, cfg: Cfg, max_seq_len: int) -> Block:
-    return Block({name: weight.float() for name, weight in weights.items()}, cfg["eps"])
+    return Block(widened(weights), cfg["eps"])
 
 
 def encode(block: Block, x: Tensor, residual: Tensor) -> Tensor:
@@ -80,27 +94,14 @@ def encode(block: Block, x: Tensor, residual: Tensor) -> Tensor:
     return linear(hidden, w["down"], w["down_bias"]).bfloat16()
 
 
-def fine_errors(answer: Tensor, expected: Tensor) -> dict[str, Tensor]:
-    """Errors relative to the size of a typical element, or of the element itself where that is larger."""
-    sizes = expected.float().square()
-    squares = (answer.float() - expected.float()).square() / sizes.clamp(min=sizes.mean())
-    return {"token": squares.mean(1).sqrt(), "column": squares.mean(0).sqrt(), "element": squares.sqrt()}
-
-
 def check_answer(
     block: Block, inputs: tuple[Tensor, Tensor], answer: Tensor, expected: Tensor, tol: float
 ) -> str | None:
     """Hold each token and column to `tol` by itself: over the whole answer, one of them hardly counts."""
-    errors = fine_errors(answer, expected)
-    limits = {"token": tol, "column": tol, "element": ELEMENT_SLACK * tol}
-    failed = {kind: (~(errors[kind] <= limit)).nonzero() for kind, limit in limits.items()}
-    # The kind with the fewest failures says best where the fault is.
-    kind = min((kind for kind in failed if len(failed[kind])), key=lambda k: len(failed[k]), default=None)
-    if kind is None:
-        return None
-    first = failed[kind][0].tolist()
-    place = f"token {first[0]}, column {first[1]}" if kind == "element" else f"{kind} {first[0]}"
-    error = errors[kind][tuple(first)]
-    shown = f"{error:.2g}" if error > 1.1 * limits[kind] else f"{error:.9g}"  # never rounded to the limit
-    cause = f"error {shown}, limit {limits[kind]:g}" if error.isfinite() else "holds NaN or infinity"
-    return f"{place}: {cause} ({len(failed[kind])} of {errors[kind].numel()} {kind}s fail)"
+    checks = (
+        Check(row_errors(answer, expected), tol, "token {}"),
+        Check(row_errors(answer.T, expected.T), tol, "column {}"),
+        Check(element_errors(answer, expected), ELEMENT_SLACK * tol, "token {}, column {}"),
+    )
+    # The check with the fewest failures says best where the fault is.
+    return first_failure(*sorted(checks, key=lambda check: int((~(check.errors <= check.limit)).sum())))

@@ -57,7 +57,9 @@ def check_cfg(cfg: Cfg) -> None:
     if cfg["head_dim"] < 16 or cfg["head_dim"].bit_count() != 1:
         raise ValueError(f"head_dim must be a power of two, at least 16, not {cfg['head_dim']}")
     if cfg["n_heads"] % cfg["n_kv_heads"]:
-        raise ValueError(f"n_heads must be a multiple of n_kv_heads ({cfg['n_kv_heads']}), not {cfg['n_heads']}")
+        raise ValueError(
+            f"n_heads must be a multiple of n_kv_heads ({cfg['n_kv_heads']}), not {cfg['n_heads']}"
+        )
     least, most = cfg["n_sequences"], cfg["n_sequences"] * cfg["max_length"]
     if not least <= cfg["n_tokens"] <= most:
         raise ValueError(
@@ -127,7 +129,9 @@ def make_inputs(cfg: Cfg, batch: int, position: int, generator: Generator) -> In
 
 def build_attention(weights: dict[str, Tensor], kv_cache: list, cfg: Cfg, max_seq_len: int) -> Pool:
     sizes = weights["values"].flatten(1, 2)[:, :1024].float().abs().mean(dim=1)
-    return Pool(weights["keys"], weights["values"], sizes.repeat_interleave(cfg["n_heads"] // len(sizes), dim=0))
+    return Pool(
+        weights["keys"], weights["values"], sizes.repeat_interleave(cfg["n_heads"] // len(sizes), dim=0)
+    )
 
 
 def attend(pool: Pool, q: Tensor, tables: Tensor, lengths: Tensor) -> Tensor:

@@ -8,18 +8,28 @@ from torch import Generator, Tensor
 
 MODEL_SRC = Path(__file__).read_text(encoding="utf-8")
 
-SMALL = {"n_tiles": 20, "side": 16}
+SHAPES = {
+    "many": {"n_tiles": 1000, "n_workers": 32},
+    "ragged": {"n_tiles": 37, "side": 50, "n_workers": 5},
+}
 AXES = [("row", "column")]
-LARGEST = 2
+LARGEST = 2  # in an ordinary tile
+MOST_LARGE_TILES = 3
+# A large tile holds up to 15 times 16. The square of such a number is still exact in bf16, but a sum is not.
+LARGE_STEPS, LARGE_STEP = 15, 16
 
 Cfg = dict[str, Any]
+
+
+def SMALL(settings: Cfg) -> Cfg:
+    return {"n_tiles": min(settings["n_tiles"] * 5 // 12, 70), "side": settings["side"] // 2}
 
 
 def check_cfg(cfg: Cfg) -> None:
     for key in ("n_tiles", "side", "n_workers"):
         if cfg[key] < 1:
             raise ValueError(f"{key} must be at least 1, not {cfg[key]}")
-    most = 2**24 // LARGEST**2
+    most = (2**24 - MOST_LARGE_TILES * (LARGE_STEPS * LARGE_STEP) ** 2) // LARGEST**2
     if cfg["n_tiles"] > most:
         raise ValueError(f"n_tiles must be at most {most}, or the sums are not exact in fp32")
 
@@ -30,6 +40,7 @@ def cost(cfg: Cfg, batch: int) -> dict[str, float]:
         "work": tiles,
         "bytes": tiles * area * 2 + area * 4,
         "flops": tiles * area * 2,
+        "unfused_kernels": tiles,
         "weight_bytes": 0,
         "answer_bytes": area * 4,
     }
@@ -41,7 +52,13 @@ def make_weights(cfg: Cfg, generator: Generator) -> dict[str, Tensor]:
 
 def make_inputs(cfg: Cfg, batch: int, position: int, generator: Generator) -> tuple[Tensor]:
     shape = cfg["n_tiles"], cfg["side"], cfg["side"]
-    return (torch.randint(-LARGEST, LARGEST + 1, shape, generator=generator, dtype=torch.bfloat16),)
+    tiles = torch.randint(-LARGEST, LARGEST + 1, shape, generator=generator, dtype=torch.bfloat16)
+    count = int(torch.randint(MOST_LARGE_TILES + 1, (), generator=generator))
+    for tile in torch.randint(len(tiles), (count,), generator=generator).tolist():
+        tiles[tile] = LARGE_STEP * torch.randint(
+            -LARGE_STEPS, LARGE_STEPS + 1, shape[1:], generator=generator
+        )
+    return (tiles,)
 
 
 def build_summer(weights: dict[str, Tensor], kv_cache: list, cfg: Cfg, max_seq_len: int) -> None:
