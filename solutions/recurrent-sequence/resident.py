@@ -1,4 +1,4 @@
-"""The whole sequence in one launch: the weights stay in registers, and only the state travels.
+"""The whole sequence in one launch: the weights stay in shared memory, and only the state travels.
 
 Each block owns a few units of the state, and loads their rows of both matrices once. In each step it sends its
 units through a mailbox, multiplies the step's input while the other blocks' units arrive, and then multiplies the
@@ -147,7 +147,7 @@ def build_gru(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], m
     padded_in, padded_d = (
         max(triton.next_power_of_2(cfg[key]), WARPS.value * LEAST_SLICE) for key in ("d_in", "d")
     )
-    # With fewer than 128 SMs, the full size's rows outgrow the registers: they spill, which is right but slow.
+    # The default shape needs 128 SMs: with fewer blocks, each one's rows outgrow its shared memory.
     blocks = block_count(padded_d, sm_count(like))
     shape = Shape(**cfg, rows=rows, padded_in=padded_in, padded_d=padded_d, units=padded_d // blocks)
     packed = (

@@ -87,14 +87,21 @@ def build_gru(weights: Weights, kv_cache: list, cfg: Cfg, max_seq_len: int) -> W
 def run_gru(w: Weights, x: Tensor, first_state: Tensor, lengths: Tensor) -> Tensor:
     state = first_state.float()
     states = first_state.new_empty(len(x), *state.shape)
-    for step, from_input in enumerate(linear(x.float(), w["input"], w["input_bias"])):
-        input_r, input_z, input_n = from_input.chunk(3, dim=1)
+    for step, inputs in enumerate(x.float()):
+        input_r, input_z, input_n = linear(inputs, w["input"], w["input_bias"]).chunk(3, dim=1)
         state_r, state_z, state_n = linear(state, w["recurrent"], w["recurrent_bias"]).chunk(3, dim=1)
         reset, update = torch.sigmoid(input_r + state_r), torch.sigmoid(input_z + state_z)
         candidate = torch.tanh(input_n + reset * state_n)
         state = torch.where(step < lengths[:, None], (1 - update) * candidate + update * state, state)
         states[step] = state
     return states
+
+
+def step_many(w: Weights, calls: list[Inputs]) -> list[Tensor]:
+    """`run_gru` on the sequences of many calls at once, so that one pass over the weights serves them all."""
+    x, first_states, lengths = zip(*calls, strict=True)
+    states = run_gru(w, torch.cat(x, dim=1), torch.cat(first_states), torch.cat(lengths))
+    return list(states.chunk(len(calls), dim=1))
 
 
 def check_answer(w: Weights, inputs: Inputs, answer: Tensor, expected: Tensor, tol: float) -> str | None:
