@@ -25,7 +25,7 @@ SPEC = MegaSpec(
     step_ret="total",
     step_doc="""Square every element, and add the tiles together.
 
-tiles  (n_tiles, side, side) bfloat16   whole numbers from -240 to 240
+tiles  (n_tiles, side, side) bfloat16   whole numbers from -176 to 176
 total  (side, side) float32""",
     arg_doc="""weights   an empty dict
 kv_cache  an empty list; this task has no cache and no use for max_seq_len""",
@@ -35,7 +35,7 @@ smallest one in which that matters: it shows what a single launch saves, and how
 hand results to each other.""",
     spec_md="`total[i, j]` is the sum over `t` of `tiles[t, i, j] ** 2`.",
     contract_md="""Most tiles hold numbers from -2 to 2. In each call up to three, at random places, hold
-multiples of 16 up to 240 in size.
+multiples of 16 up to 176 in size.
 
 `n_workers` is a suggestion that the answer doesn't depend on. The shipped solution splits
 the tiles over that many blocks, so a sweep over it shows what splitting gains.""",

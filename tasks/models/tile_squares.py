@@ -15,8 +15,8 @@ SHAPES = {
 AXES = [("row", "column")]
 LARGEST = 2  # in an ordinary tile
 MOST_LARGE_TILES = 3
-# A large tile holds up to 15 times 16. The square of such a number is still exact in bf16, but a sum is not.
-LARGE_STEPS, LARGE_STEP = 15, 16
+# A large tile holds up to 11 times 16. The square of such a number is still exact in bf16, but a sum is not.
+LARGE_STEPS, LARGE_STEP = 11, 16
 
 Cfg = dict[str, Any]
 
