@@ -52,6 +52,7 @@ class OfflineKernel(StandIn):
             load_widths(sass),
             self.asm["ptx"],
             sass,
+            self.compiled.can_wait,
         )
         if report not in self._reports:
             self._reports.append(report)

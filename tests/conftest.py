@@ -51,6 +51,19 @@ def one_core(request, monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.fixture
+def with_fit():
+    """Ask for this where an emulated grade should also compile the full size, as it does for a user."""
+
+
+@pytest.fixture(autouse=True)
+def fit_only_if_asked(request, monkeypatch):
+    from grader.judge import fit
+
+    if "with_fit" not in request.fixturenames:
+        monkeypatch.setattr(fit, "is_skipped", lambda job: True)
+
+
 def pytest_collection_finish():
     gc.freeze()  # else each full collection would walk through all that the imports made
 

@@ -28,7 +28,7 @@ def profile(
     results: Results = paths.RUNS,
     json: Json = False,
 ) -> None:
-    """Show where a solution's time goes: its launches, its sm_90 code and its timeline."""
+    """Show where a solution's time goes: its launches, its machine code and its timeline."""
     store.check_writable(results)
     job = make_job(solution, options)
     from grader.report import profile_files

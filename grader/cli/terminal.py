@@ -1,6 +1,7 @@
 """Printing, for all commands."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,12 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from grader.core import task_files
 from grader.core.text import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
+@contextmanager
+def _own_output() -> Iterator[None]:
+    """While another thread loads a task, as a lane of a batch may, standard output leads to standard error."""
+    with task_files._importing:
+        yield
+
+
+@_own_output()
 def show(renderable: "RenderableType") -> None:
     """Print for a person. A string is shown as it is, never as markup."""
     from rich.console import Console
@@ -27,6 +37,7 @@ def show(renderable: "RenderableType") -> None:
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+@_own_output()
 def show_json(value: Any) -> None:
     """In ASCII, which any output can carry, and with null for NaN and infinity."""
     plain = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
@@ -37,11 +48,17 @@ def complain(message: str) -> None:
     print(f"megaspec: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
 
 
+def _log_if_long(stage: str) -> None:
+    """A stage that goes on ends in its seconds, and is told once a second. Log every tenth."""
+    if re.search(r"\(\d+0 s\)$", stage):
+        complain(stage)
+
+
 @contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows the current stage on a terminal, and nowhere else."""
+    """Yield a function that shows the current stage on a terminal. Elsewhere it logs only a long one."""
     if not sys.stderr.isatty():
-        yield lambda stage: None
+        yield _log_if_long
         return
     from rich.console import Console
     from rich.live import Live

@@ -1,19 +1,25 @@
 """A compiled kernel as plain data, for readers that have no Triton."""
 
+import math
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class KernelReport:
-    """One kernel's code for one GPU."""
+    """One kernel's code for one GPU. CUDA C++ is never launched here, so what a launch decides is None."""
 
     name: str
-    grid: tuple[int, int, int]
-    warps: int
+    grid: tuple[int, int, int] | None
+    warps: int | None
     registers: int  # a thread
     spills: int  # 4-byte words of local memory a thread, as Triton's `n_spills`
     shared_bytes: int
-    resident_blocks: int  # how many blocks that GPU holds at once
+    resident_blocks: int | None  # how many blocks that GPU holds at once
     load_widths: dict[int, int]  # bytes a thread -> global load instructions in the SASS
     ptx: str
     sass: str
+    can_wait: bool = False  # it has an open-ended loop, and a way to watch memory
+
+    @property
+    def may_wait_for_absent_blocks(self) -> bool:
+        return self.can_wait and math.prod(self.grid or ()) > (self.resident_blocks or math.inf)

@@ -13,6 +13,7 @@ class Profile:
     record: Record
     trace: bytes = b""  # the profiler's, in Chrome's format
     kernels: list[KernelReport] = field(default_factory=list)
+    gpu: str = ""  # the card that they were compiled for
     compiled_cfg: dict[str, Any] = field(default_factory=dict)
     rows: list[timeline.Span] = field(default_factory=list)
     ncu_report: bytes = b""

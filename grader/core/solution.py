@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from grader.core import paths
+from grader.core.cuda_cpp import has_cuda_cpp
 from grader.core.data_files import kind_of_data
 from grader.core.python_source import files_under, imported_names, module_files, parse
 from grader.core.verdict import UsageError
@@ -47,10 +48,11 @@ class Solution:
 
     @cached_property
     def imports_triton(self) -> bool:
+        """Or holds CUDA C++: either needs a GPU, or the emulator."""
         sources = (
             content for path, content in self.files.items() if path == self.entry or path.endswith(".py")
         )
-        return any("triton" in imported_names(source) for source in sources)
+        return any("triton" in imported_names(source) for source in sources) or has_cuda_cpp(self.files)
 
     def literal(self, name: str, default: Any) -> Any:
         """The value of a top-level `NAME = literal` in the entry file."""

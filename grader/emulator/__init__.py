@@ -4,11 +4,24 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from grader.emulator.errors import Deadlock, KernelFault, Race, Unsupported
 from grader.emulator.releases import check_release
 
-__all__ = ["Deadlock", "Emulation", "KernelFault", "Race", "Unsupported", "emulate"]
+__all__ = ["Deadlock", "Emulation", "KernelFault", "Progress", "Race", "Unsupported", "emulate"]
+
+
+class Progress(NamedTuple):
+    """How far a launch has come, in blocks."""
+
+    kernel: str
+    blocks: int
+    resident: int
+    finished: int
+
+    def __str__(self) -> str:
+        return f"{self.kernel}: {self.finished:,} of {self.blocks:,} blocks done"
 
 
 @dataclass
@@ -18,8 +31,7 @@ class Emulation:
     launches: int = 0
     bytes_loaded: int = 0
     sms_in_use: int | None = None  # how many SMs hold blocks; None is all of the card's
-    # Is told a kernel's name, its blocks and how many have finished, now and then while a launch does new work.
-    on_progress: Callable[[str, int, int], None] = lambda name, blocks, finished: None
+    on_progress: Callable[[Progress], None] = lambda progress: None  # only while a launch does new work
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A variant of a kernel, compiled by Triton for a card that isn't there."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,13 @@ class Compiled:
         warps = occupancy.warps_by_registers(self._gpu, self.usage.registers)
         return min(self._gpu.max_threads_per_block, warps * self._gpu.warp_size)
 
+    @cached_property
+    def can_wait(self) -> bool:
+        """Whether a block could spin until another one writes."""
+        code = self.kernel.asm["ttgir"]
+        loops = re.search(r"scf\.while|cf\.cond_br|inline_asm.*\bbra\b", code)
+        return bool(loops and re.search(r"tt\.atomic|isVolatile|inline_asm", code))
+
     def resident_blocks(self, card: Gpu) -> int:
         metadata = self.kernel.metadata
         blocks = occupancy.resident_blocks(card, metadata.num_warps, self.usage.registers, metadata.shared)
@@ -67,7 +75,7 @@ class Compiled:
             ("threads", metadata.num_warps * gpu.warp_size, self.most_threads),
         ):
             if needed > most:
-                raise OutOfResources(needed, most, resource)
+                raise OutOfResources(needed, most, f"{resource} of {self.kernel.name}")
 
     def _dump(self, option: str) -> str:
         folder, name = cache.get_cache_manager(self.kernel.hash), option.removeprefix("--")

@@ -5,12 +5,11 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 
-from grader.emulator import Emulation
+from grader.emulator import Emulation, Progress
 from grader.emulator.errors import Unsupported
 from grader.emulator.executable import Executable
 from grader.emulator.fake_gpu import Gpu
@@ -41,15 +40,18 @@ class EmulatedKernel(StandIn):
         emulation, blocks = self._emulation, math.prod(grid)
         resident = self._resident(blocks)
         check_grid(self.name, grid, self.variant.options.launch_cooperative_grid, resident)
-        on_progress = partial(emulation.on_progress, self.name, blocks)
+
+        def on_progress(finished: int) -> None:
+            emulation.on_progress(Progress(self.name, blocks, resident, finished))
+
         with self._on_launch(self.name), torch._C.DisableTorchFunction():
+            on_progress(0)
             emulation.launches += 1
             emulation.bytes_loaded += self._code.run(grid, args, resident, self._rng, on_progress)
 
     def _resident(self, blocks: int) -> int:
-        card = replace(
-            self._card, multi_processor_count=self._emulation.sms_in_use or self._card.multi_processor_count
-        )
+        sms = self._emulation.sms_in_use or self._card.multi_processor_count
+        card = replace(self._card, multi_processor_count=sms)
         # Each SM holds at least one block of any kernel, so a small grid is not worth a compile.
         if blocks <= self._card.multi_processor_count:
             return resident_blocks(card, self.variant.options.num_warps)

@@ -11,7 +11,7 @@ from grader.core.options import Progress, silent
 from grader.core.record import Record
 from grader.core.verdict import Failure, Interrupted, Status, one_line
 from grader.host import locks
-from grader.judge import gates, needs
+from grader.judge import fit, gates, needs
 from grader.judge.checks import Checker
 from grader.judge.evidence import Evidence, make_record, terms_of
 from grader.judge.hand_over import Timing
@@ -76,6 +76,16 @@ class Grade:
         if failure:
             raise failure
 
+    def judge_emulated(self) -> None:
+        """As `judge`, and then compile the full size for the target card."""
+        try:
+            self.judge()
+        except Failure as failure:
+            if failure.status is not Status.UNSUPPORTED:
+                raise
+            raise fit.at_least_compiled(self.job, failure, self.progress, self.found.notes) from None
+        self.found.notes.append(fit.check_fit(self.job, self.progress))
+
     def outcome(self) -> Failure | None:
         """How the grade ends; None is a pass."""
         with locks.working(), quick_turns():
@@ -95,11 +105,17 @@ class Grade:
         self.progress("making the weights")
         _ = self.problem.reference  # a few large operators, which all cores can share
         with torch_threads(torch.get_num_threads() // 2):
-            self.judge()
+            self.judge() if self.job.timed else self.judge_emulated()
 
     @contextmanager
     def worker(self, traces: bool) -> Iterator[Run]:
-        run = Run(self.job, self.problem, measure_bandwidth=not self.found.bandwidth, traces=traces)
+        run = Run(
+            self.job,
+            self.problem,
+            measure_bandwidth=not self.found.bandwidth,
+            traces=traces,
+            progress=self.progress,
+        )
         try:
             with run:
                 self.found.take_from(run)
@@ -121,13 +137,17 @@ class Grade:
 
     def _turns_after(self, last: Turn | None, timed: bool) -> list[Turn]:
         """They get a new handle, as a GPU's trace needs. On the CPU that matters only to what is timed."""
-        count = 1 + (self.spec.decode_steps if timed else self.spec.prof_steps)
+        count = 1 + (self.spec.decode_steps if timed else self._few(self.spec.prof_steps))
         return self.problem.turns(count, after=last, rebuilt=timed or self.job.device != "cpu")
+
+    def _few(self, calls: int) -> int:
+        """An emulated call of the full size can take minutes."""
+        return 1 if self.job.device == "emulator" and self.job.options.size == "full" else calls
 
     def make_checked_calls(self, run: Run) -> None:
         """These also let the solution compile and tune. A wrong answer ends the grade early."""
         problem, job = self.problem, self.job
-        first, *rest = turns = problem.turns(self.spec.correct_steps)
+        first, *rest = turns = problem.turns(self._few(self.spec.correct_steps))
         self._last = turns[-1]
         turns += self._turns_after(turns[-1], timed=False)
         turns += self._turns_after(turns[-1], timed=True) if job.timed else []

@@ -12,17 +12,22 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from grader.core import paths
 from grader.core.verdict import Failure, Interrupted, Status
 from grader.host import locks
+from grader.judge.watch import Watch
 from grader.sandbox import folders, fork_server, limits
 from grader.sandbox.cache import Slot
 from grader.sandbox.keeper import Born, Ended, WorkerPlan
 from grader.wire import protocol
 from grader.wire.channel import Inbox, Malformed, frame
 from grader.wire.protocol import Reply
+from grader.wire.pulse import PULSE_BYTES, Pulse
+from grader.wire.tensors import new_shared_file
 
 OUTPUT_KEPT = 4000  # bytes, from the end
 START_TIMEOUT = 300.0
@@ -51,6 +56,7 @@ class WorkerHandle:
         """`gpu` is the UUID of the one that it may use."""
         origin = origin or fork_server.shared()
         self._seconds_left = 0.0
+        self.watch: Watch | None = None
         self._inbox, self._news = Inbox(Reply), Inbox(Born | Ended)
         self._tail = b""
         self._lifeline, their_lifeline = socket.socketpair()
@@ -62,8 +68,14 @@ class WorkerHandle:
         for source in (self.channel, self._lifeline, self._output):
             self._poll.register(source, select.POLLIN)
         try:
-            with their_lifeline, their_channel, os.fdopen(their_output, "wb"):
-                origin.fork([their_lifeline.fileno(), their_channel.fileno(), their_output, *shared])
+            with (
+                their_lifeline,
+                their_channel,
+                os.fdopen(their_output, "wb"),
+                os.fdopen(pulse := new_shared_file(PULSE_BYTES), "wb"),
+            ):
+                self.pulse = Pulse(pulse)
+                origin.fork([their_lifeline.fileno(), their_channel.fileno(), their_output, *shared, pulse])
             self._lifeline.settimeout(START_TIMEOUT)
             self._lifeline.sendall(frame(_plan(slot, gpu, origin.confines)))
             born = self._news.wait_for(self._lifeline)
@@ -138,7 +150,9 @@ class WorkerHandle:
             raise self._death()
         if self._seconds_left <= 0:
             raise Failure(Status.TIMEOUT, f"no reply in {timeout:g} s")
-        self._seconds_left -= min(time.monotonic() - start, pause + LATE_SECONDS)
+        self._seconds_left -= (waited := min(time.monotonic() - start, pause + LATE_SECONDS))
+        if self.watch and self.watch.renews(waited, timeout):
+            self._seconds_left = timeout
         if not ready:
             locks.give_way()
         return bool(ready)
@@ -169,6 +183,13 @@ class WorkerHandle:
         except OSError:
             pass
         raise Failure(Status.VIOLATION, f"the worker left no plain file {name} of at most 1 GiB")
+
+    def findings(self, kind: Any) -> Any:
+        """What the worker left in its findings file, as a `kind`."""
+        try:
+            return msgspec.json.decode(self.read_file(protocol.FINDINGS_FILE), type=kind)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise Failure(Status.VIOLATION, f"the worker's reply is malformed: {error}") from None
 
     def close(self) -> None:
         """Return once the worker and everything that it started are gone."""

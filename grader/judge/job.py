@@ -99,7 +99,7 @@ def starting_up(with_fork_server: bool = True) -> Iterator[None]:
 
 
 def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = None) -> Device:
-    """`auto` takes a GPU, else the emulator for Triton code, else the CPU. `has_gpu` is for another machine."""
+    """`auto` takes a GPU, else the emulator for GPU code, else the CPU. `has_gpu` is for another machine."""
     if asked != "auto":
         return cast(Device, asked)
     has_gpu = machine.has_gpu() if has_gpu is None else has_gpu

@@ -3,17 +3,21 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from grader.core import paths
-from grader.core.verdict import Failure, Status
+from grader.core.cuda_cpp import has_cuda_cpp
+from grader.core.verdict import Failure, Interrupted, Status
 from grader.emulator.errors import Unsupported
 from grader.emulator.releases import check_release
 from grader.host import gpus, toolchain
 from grader.judge import memory
+from grader.judge.handle import Reported
 from grader.judge.job import Job
 from grader.judge.problem import Problem
 from grader.sandbox.cache import LEAST_FREE_BYTES
+from grader.wire.protocol import Started
 
 _BLAMED = (Status.TIMEOUT, Status.CRASH, Status.VIOLATION, Status.WRONG)
 
@@ -29,13 +33,22 @@ def check_machine(job: Job, problem: Problem) -> None:
     if job.device == "cuda" and not gpus.chosen(job.gpu):
         raise Failure(Status.UNSUPPORTED, "it needs an NVIDIA GPU, and there is none here")
     if job.device == "emulator":
-        try:
-            check_release()
-        except Unsupported as error:
-            raise Failure(Status.UNSUPPORTED, str(error)) from None
+        check_triton()
     weights, answer = cost.get("weight_bytes", 0), cost.get("answer_bytes", 0)
     memory.check_fits(weights, answer)
     memory.check_fits(weights, answer + problem.inputs_layout.size)
+
+
+def check_triton() -> None:
+    try:
+        check_release()
+    except Unsupported as error:
+        raise Failure(Status.UNSUPPORTED, str(error)) from None
+
+
+def check_confined(job: Job, started: Started) -> None:
+    if job.must_confine and not started.confined:
+        raise Failure(Status.ERROR, "this kernel can't confine the worker, so the solution was not run")
 
 
 def reason_for_plain(job: Job, problem: Problem) -> str | None:
@@ -45,6 +58,22 @@ def reason_for_plain(job: Job, problem: Problem) -> str | None:
     if not any(place.nbytes for place in problem.inputs_layout.places):
         return "a sealed call hides only tensors, and this task's inputs hold none"
     return None
+
+
+@contextmanager
+def blaming(job: Job, stage: str, loaded: bool) -> Iterator[None]:
+    """Give a worker's failure its true status, and say at which stage it came."""
+    try:
+        yield
+    except Failure as failure:
+        status, reason = failure.status, failure.reason
+        # Until the solution is imported, only the grader or the machine can be at fault.
+        if not loaded:
+            status = Status.ERROR
+        elif isinstance(failure, Reported):
+            status, reason = believed(failure, job)
+        kind = Interrupted if isinstance(failure, Interrupted) else Failure
+        raise kind(status, f"{stage}: {reason}", failure.detail) from None
 
 
 def believed(claim: Failure, job: Job) -> tuple[Status, str]:
@@ -61,12 +90,13 @@ def believed(claim: Failure, job: Job) -> tuple[Status, str]:
 def _lacks(job: Job) -> Iterator[tuple[str, str]]:
     """What is missing here, each with the words by which a crash would show that it was needed."""
     doctor = "; see megaspec doctor"
+    stands_in = job.device == "emulator" and has_cuda_cpp(job.solution.files)  # for torch's CUDA build
     if not find_spec("triton"):
         yield "No module named 'triton'", "it needs Triton, which is not installed" + doctor
-    if job.device == "cpu" and job.solution.imports_triton:
+    if job.device == "cpu" and job.solution.imports_triton and not has_cuda_cpp(job.solution.files):
         words = r"active drivers?|accessed from Triton|CUDA|cuda|NVIDIA|GPU"
         yield words, "Triton's kernels can't run on cpu; use --device emulator or cuda"
-    if not (toolchain.nvcc() and toolchain.torch_cuda()):
+    if not (toolchain.nvcc() and (toolchain.torch_cuda() or stands_in)):
         missing = "a CUDA build of torch" if toolchain.nvcc() else "nvcc"
         yield (
             r"CUDA_HOME|\bnvcc\b|CUDA_ARCH|_get_cuda_arch_flags",

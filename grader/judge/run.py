@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, NamedTuple, Self, TypeVar
@@ -10,16 +10,19 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 
+from grader.core.cuda_cpp import has_cuda_cpp
+from grader.core.options import Progress, silent
 from grader.core.record import Launches
-from grader.core.verdict import Failure, Interrupted, Status, one_line
+from grader.core.verdict import Failure, Status, one_line
 from grader.host import affinity, gpus, locks
 from grader.judge import bandwidth, needs, own_kernels, sealed_call
 from grader.judge.hand_over import NO_NUMBERS, HandOver, Inputs, Shared, Timing
-from grader.judge.handle import START_TIMEOUT, Reported, WorkerHandle
+from grader.judge.handle import START_TIMEOUT, WorkerHandle
 from grader.judge.job import Job
 from grader.judge.plain_call import PlainHandOver
 from grader.judge.problem import Problem, Turn
 from grader.judge.spot_check import least_share
+from grader.judge.watch import Watch, extra_seconds
 from grader.sandbox.cache import staged
 from grader.sandbox.fork_server import ForkServer
 from grader.wire import protocol, sealing, tensors
@@ -69,10 +72,12 @@ class Run:
         server: ForkServer | None = None,
         measure_bandwidth: bool = False,
         traces: bool = False,
+        progress: Progress = silent,
     ) -> None:
         """A worker that will be traced must be told so. Any other never starts the profiler, which slows launches."""
         self.job, self.problem, self._server, self._traces = job, problem, server, traces
         self._measure_bandwidth = measure_bandwidth and bandwidth.worth_measuring(job)
+        self._progress = progress
         self.empty_calls_us: list[float] = []
         self.why_plain: str | None = None  # on a GPU
         self._resources = ExitStack()
@@ -135,25 +140,12 @@ class Run:
             self.worker = worker = WorkerHandle(self._slot, files, gpu, self._server)
         self._traced_calls = None
         with closing(worker), locks.answering_for(worker.pid):
-            setup = protocol.Start(
-                device=job.device,
-                cfg=spec.cfg,
-                max_seq=spec.max_seq,
-                entry_build=spec.entry_build,
-                entry_step=spec.entry_step,
-                layouts=tensors.pickled(layouts),
-                module_arguments=tensors.pickled(problem.module_arguments),
-                target_gpu=job.options.gpu,
-                schedule_seed=problem.number("schedule"),
-                measure_bandwidth=self._measure_bandwidth,
-                own_kernels=kernels,
-            )
+            if not job.timed:
+                worker.watch = Watch(worker.pulse, self._progress, extra_seconds(job))
+            setup = start_message(job, problem, tensors.pickled(layouts), self._measure_bandwidth, kernels)
             with self.timing() if setup.measure_bandwidth and not gpu else nullcontext():
                 self.started = self.ask(setup, protocol.Started, "starting the worker", START_TIMEOUT)
-            if job.must_confine and not self.started.confined:
-                raise Failure(
-                    Status.ERROR, "this kernel can't confine the worker, so the solution was not run"
-                )
+            needs.check_confined(job, self.started)
             if self._traces:
                 self._test_profiler()
             self.hand_over = PlainHandOver(
@@ -298,16 +290,31 @@ class Run:
         with self._blaming(stage):
             return self.worker.ask(request, kind, timeout)
 
-    @contextmanager
-    def _blaming(self, stage: str) -> Iterator[None]:
-        try:
-            yield
-        except Failure as failure:
-            status, reason = failure.status, failure.reason
-            # Until the solution is imported, only the grader or the machine can be at fault.
-            if not self._loaded:
-                status = Status.ERROR
-            elif isinstance(failure, Reported):
-                status, reason = needs.believed(failure, self.job)
-            kind = Interrupted if isinstance(failure, Interrupted) else Failure
-            raise kind(status, f"{stage}: {reason}", failure.detail) from None
+    def _blaming(self, stage: str) -> AbstractContextManager[None]:
+        if self.worker.watch:
+            self.worker.watch.begin(stage)
+        return needs.blaming(self.job, stage, self._loaded)
+
+
+def start_message(
+    job: Job,
+    problem: Problem,
+    layouts: bytes = b"",
+    measure_bandwidth: bool = False,
+    own_kernels: dict[str, sealing.Binary] | None = None,
+) -> protocol.Start:
+    spec = problem.spec
+    return protocol.Start(
+        device=job.device,
+        cfg=spec.cfg,
+        max_seq=spec.max_seq,
+        entry_build=spec.entry_build,
+        entry_step=spec.entry_step,
+        layouts=layouts,
+        module_arguments=tensors.pickled(problem.module_arguments),
+        target_gpu=job.options.gpu,
+        has_cuda_cpp=job.device == "emulator" and has_cuda_cpp(job.solution.files),
+        schedule_seed=problem.number("schedule"),
+        measure_bandwidth=measure_bandwidth,
+        own_kernels=own_kernels or {},
+    )

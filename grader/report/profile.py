@@ -1,4 +1,4 @@
-"""A profile as a terminal shows it: the verdict, the launches, the sm_90 code and the timeline."""
+"""A profile as a terminal shows it: the verdict, the launches, the machine code and the timeline."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -30,6 +30,7 @@ def as_values(profile: Profile, saved: list[Path]) -> dict[str, Any]:
             {key: value for key, value in asdict(kernel).items() if key not in ("ptx", "sass")}
             for kernel in profile.kernels
         ],
+        "gpu": profile.gpu or None,
         "compiled_cfg": profile.compiled_cfg or None,
         "timeline": summarise(profile.rows) if profile.rows else None,
         "problems": profile.problems,
@@ -50,7 +51,9 @@ def _sections(profile: Profile) -> Iterator[RenderableType]:
         )
     if profile.kernels:
         changed = [f"{k}={v}" for k, v in profile.compiled_cfg.items() if v != record.cfg.get(k)]
-        yield _heading("Compiled for an H100 (sm_90)" + (f" at {', '.join(changed)}" if changed else ""))
+        yield _heading(
+            f"Compiled for the {profile.gpu.upper()}" + (f" at {', '.join(changed)}" if changed else "")
+        )
         yield _kernels(profile)
     if profile.rows:
         yield _heading("Timeline of one traced call")
@@ -91,8 +94,8 @@ def _kernels(profile: Profile) -> Table:
     rows = (
         (
             kernel.name,
-            "×".join(map(str, kernel.grid)).removesuffix("×1").removesuffix("×1"),
-            *map(str, (kernel.resident_blocks, kernel.warps, kernel.registers, kernel.spills)),
+            "×".join(map(str, kernel.grid or "?")).removesuffix("×1").removesuffix("×1"),
+            *map(str, (kernel.resident_blocks or "?", kernel.warps or "?", kernel.registers, kernel.spills)),
             f"{kernel.shared_bytes:,} B",
             ", ".join(
                 f"{count} of {width} B" for width, count in sorted(kernel.load_widths.items(), reverse=True)

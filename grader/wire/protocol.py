@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from grader.core.kernel_report import KernelReport
 from grader.core.record import Device, Launches, Positive, is_confined
 from grader.core.verdict import Status
 from grader.wire.sealing import Binary
@@ -30,6 +31,7 @@ class Start(Message, frozen=True):
         bytes  # pickled: what a solution's ModelNew is made with; None unless the task is a module
     )
     target_gpu: str  # the card that the emulator stands for
+    has_cuda_cpp: bool  # the solution seems to, so the emulator must stand in for torch's extensions
     schedule_seed: int  # for the emulator's order of blocks
     measure_bandwidth: bool
     own_kernels: dict[str, Binary]  # empty unless sealed calls will be tried
@@ -80,12 +82,20 @@ class StopProfile(Message, frozen=True):
     keep_trace: bool  # leave the profiler's trace in the worker's scratch folder, as TRACE_FILE
 
 
-class StartCompiling(Message, frozen=True):
-    """From now on, fake an H100, and compile each Triton launch in place of running it."""
+class StartDryRun(Message, frozen=True):
+    """In place of Start, for a worker that only compiles."""
+
+    setup: Start
+    sketch: (
+        bytes  # pickled: the Layout of the weights, the cache and a call's inputs, and some of their bytes
+    )
+    suspects: list[str]  # if there are any, launches are emulated, to see whether these kernels deadlock
 
 
-class ListKernels(Message, frozen=True):
-    """Leaves what has been compiled in FINDINGS_FILE."""
+class DryRun(Message, frozen=True):
+    """Import the solution, build it and call it once. Leaves a DryRunResult in FINDINGS_FILE."""
+
+    path: str
 
 
 class TraceBlocks(Message, frozen=True):
@@ -99,7 +109,7 @@ class CountLoads(Message, frozen=True):
 TRACE_FILE = "trace.json"
 FINDINGS_FILE = "findings.json"
 MAX_TIMELINE_ROWS = 500_000
-Inspection = StartCompiling | ListKernels | TraceBlocks | CountLoads
+Inspection = StartDryRun | DryRun | TraceBlocks | CountLoads
 Request = (
     Start
     | Load
@@ -152,6 +162,12 @@ class Failed(Message, frozen=True):
     status: Status
     reason: str
     detail: str
+
+
+class DryRunResult(Struct, frozen=True):
+    kernels: list[KernelReport]
+    failure: Failed | None = None  # as it would be on the card
+    doubt: str | None = None  # why the run ended early, with nothing proved
 
 
 Reply = Started | Done | Ready | Answered | Queued | Profiled | Failed

@@ -13,12 +13,14 @@ from grader.worker.backends.base import Backend
 MAX_DETAIL = 6000  # characters of a traceback, from the end
 
 
-def describe(error: BaseException, backend: Backend | None, folder: Path | None) -> protocol.Failed:
-    """What went wrong, with a traceback that leaves the worker's own frames out."""
+def describe(
+    error: BaseException, backend: Backend | None, folder: Path | None, own_frames: bool = False
+) -> protocol.Failed:
+    """What went wrong, with a traceback that leaves the worker's own frames out unless it is asked for them."""
     if isinstance(error, Failure):
         return protocol.Failed(error.status, error.reason, error.detail)
     report = traceback.TracebackException.from_exception(error)
-    if backend:
+    if not own_frames:
         own = (str(paths.PACKAGE), "<frozen importlib")
         report.stack[:] = [entry for entry in report.stack if not entry.filename.startswith(own)]
     status = backend.status_of(error) if backend else Status.CRASH

@@ -5,7 +5,6 @@ import faulthandler
 import os
 import pickle
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,15 +14,17 @@ from typing import Any
 import msgspec
 import torch
 
-from grader.core.importing import import_file
 from grader.core.verdict import Failure, Status
+from grader.emulator import Emulation
 from grader.wire import protocol, tensors
 from grader.wire.channel import Inbox, frame
+from grader.wire.pulse import Pulse
 from grader.worker.backends.base import Backend, Shared, open_backend
 from grader.worker.bandwidth import read_bandwidth
 from grader.worker.calls import Calls, Step
 from grader.worker.entries import entries_of
 from grader.worker.failures import describe
+from grader.worker.loading import import_solution
 from grader.worker.timeline_hook import timeline_rows
 from grader.worker.tripwire import Tripwire
 
@@ -41,7 +42,8 @@ def serve(channel: socket.socket, shared: list[int], protections: list[str]) -> 
             if worker.tripwire:
                 worker.tripwire.check()
         except BaseException as error:
-            reply = describe(error, getattr(worker, "backend", None), worker.folder)
+            backend = getattr(worker, "backend", None)
+            reply = describe(error, backend, worker.folder, own_frames=not backend)
         channel.sendall(frame(reply))
 
 
@@ -50,7 +52,9 @@ class Worker:
     setup: protocol.Start
 
     def __init__(self, channel: socket.socket, shared: list[int], protections: list[str]) -> None:
-        self.channel, self.shared, self.protections = channel, shared, protections
+        *self.shared, pulse = shared
+        self.channel, self.protections, self.pulse = channel, protections, Pulse(pulse)
+        os.close(pulse)
         self.solution: ModuleType | None = None
         self.handle: Any = None
         self.tripwire: Tripwire | None = None
@@ -68,8 +72,8 @@ class Worker:
             protocol.CheckWeights: self.check_weights,
             protocol.StartProfile: lambda _: self.backend.profiler.start(),
             protocol.StopProfile: self.stop_profile,
-            protocol.StartCompiling: self.start_compiling,
-            protocol.ListKernels: lambda _: self.leave(self.kernels),
+            protocol.StartDryRun: self.start_dry_run,
+            protocol.DryRun: lambda request: self.leave(self.dry_run.run(Path(request.path))),
             protocol.TraceBlocks: lambda _: self.leave(
                 timeline_rows(self.solution, self.handle, self.calls.arguments)
             ),
@@ -85,8 +89,8 @@ class Worker:
         state_layout, inputs, answer = pickle.loads(setup.layouts)
         self.setup = setup
         self.backend = backend = open_backend(setup, Shared(*buffers), answer)
-        if emulation := getattr(backend, "emulation", None):
-            emulation.sms_in_use = None
+        if setup.device == "emulator":
+            self.prepare_emulation(backend.emulation)  # type: ignore[attr-defined]
         self.calls = Calls(self.channel, backend, inputs, answer)
         bandwidth = read_bandwidth(backend.device) if setup.measure_bandwidth else None
         self.original_weights, self.original_cache = state_layout.views(state)
@@ -96,6 +100,15 @@ class Worker:
         self.step: Step = lambda *arguments: blank_answer
         self.echo: Step = lambda *arguments: backend.sealer.echo(backend.inputs, blank) or blank_answer  # type: ignore[attr-defined]
         return protocol.Started(self.protections, backend.gpu_name, backend.toolchain, bandwidth)
+
+    def prepare_emulation(self, emulation: Emulation) -> None:
+        emulation.sms_in_use = None
+        emulation.on_progress = lambda progress: self.pulse.beat(str(progress))
+        if self.setup.has_cuda_cpp:
+            from grader.emulator.cuda_cpp import stand_in_for_extensions
+
+            self._extensions = ExitStack()  # never closed
+            self._extensions.enter_context(stand_in_for_extensions())
 
     def on_device(self, nest: Any) -> Any:
         return tensors.map_tensors(self.backend.copy_to_device, nest)
@@ -107,11 +120,7 @@ class Worker:
         path = Path(request.path)
         self.folder = path.parent
         self.tripwire = Tripwire(self, self.calls, self.backend, self.backend.profiler)
-        sys.dont_write_bytecode = True
-        sys.path.insert(0, str(path.parent))
-        # Under its own name, a sibling that imports it gets this same module.
-        free = path.stem.isidentifier() and path.stem not in {*sys.modules, *sys.stdlib_module_names}
-        self.solution = import_file(path.stem if free else "megaspec_solution", path)
+        self.solution = import_solution(path)
         self.make_handle, self.step = entries_of(self.solution, path, self.setup)
 
     def build(self, request: protocol.Build) -> None:
@@ -137,11 +146,11 @@ class Worker:
             if not all(map(tensors.same_bits, now, tensors.leaves(original))):
                 raise Failure(Status.VIOLATION, f"changed weights[{name!r}]; weights are read-only")
 
-    def start_compiling(self, request: protocol.StartCompiling) -> None:
-        from grader.sm90 import capture_launches
+    def start_dry_run(self, request: protocol.StartDryRun) -> protocol.Started:
+        from grader.worker.dry_run import DryRun
 
-        self._compiling = ExitStack()  # never closed
-        self.kernels = self._compiling.enter_context(capture_launches())
+        self.dry_run = DryRun(request, self.pulse)
+        return protocol.Started(self.protections, None, {}, None)
 
     def leave(self, findings: object) -> None:
         """Findings may be too large for a message, so they go in a file."""

@@ -40,7 +40,7 @@ def test_leaving_the_emulator_undoes_its_patches():
 
     before = state()
     with pytest.raises(Unsupported), emulate(0):
-        torch.cuda.Stream()
+        with_assembly[(1,)](torch.zeros(1), "tcgen05.fence::before_thread_sync; // $0")
     assert state() == before
 
 
@@ -76,6 +76,33 @@ def test_autotune_takes_its_first_config():
     with emulate(0) as emulation:
         tuned[lambda meta: (4 // meta["width"],)](out, 1.0)
     assert (out.sum(), emulation.launches) == (4, 1)
+
+
+@triton.jit
+def product(x, out, depth: tl.constexpr):
+    across, down = tl.arange(0, 16), tl.arange(0, depth)
+    left = tl.load(x + across[:, None] * depth + down[None, :])
+    right = tl.load(x + down[:, None] * 16 + across[None, :])
+    tl.store(out + across[:, None] * 16 + across[None, :], tl.dot(left, right))
+
+
+def test_autotune_skips_a_config_that_does_not_fit_the_card():
+    tuned = triton.autotune([triton.Config({"depth": depth}, num_warps=32) for depth in (2048, 16)], key=[])(
+        product
+    )
+    x, out = torch.ones(16 * 2048, dtype=torch.bfloat16), torch.zeros(256)
+    with emulate(0, like="l4") as emulation:
+        compiled = tuned[(1,)](x, out)
+        assert (out[0], emulation.launches) == (16, 1)
+        assert 0 < compiled.metadata.shared < 2048 and ".target sm_89" in compiled.asm["ptx"]
+        with pytest.raises(triton.OutOfResources, match="shared memory of product"):
+            product.warmup(x, out, depth=2048, grid=(1,), num_warps=32)._init_handles()
+    assert not tuned.cache  # a real GPU would tune for itself
+
+
+def test_a_grid_that_cuda_refuses_is_refused():
+    with emulate(0), pytest.raises(KernelFault, match="65,536 blocks along axis 1"):
+        fill[(1, 65536)](torch.zeros(4), 2.0, 4)
 
 
 def test_a_launch_is_announced_and_runs_no_torch_operator():
@@ -134,24 +161,14 @@ def test_assembly_that_only_hints_does_nothing(text):
     assert out.tolist() == [7, 8, 9, 10, 7]
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["ld.acquire.gpu.u32 $0, [$1];", "prefetch.global.L2 [$1]; mov.u32 $0, %tid.x;", "st.u32 [$1], 1;"],
-)
-def test_other_assembly_is_unsupported(text):
-    with emulate(0), pytest.raises(Unsupported, match=r"inline assembly .* test_launches.py:\d+"):
-        with_assembly[(1,)](torch.zeros(1), text)
+def test_other_assembly_is_unsupported():
+    with emulate(0), pytest.raises(Unsupported, match=r"test_launches.py:\d+"):
+        with_assembly[(1,)](torch.zeros(1), "tcgen05.fence::before_thread_sync; // $0")
 
 
 def test_a_trap_stops_the_launch():
     with emulate(0), pytest.raises(KernelFault, match="ran a trap"):
         with_assembly[(1,)](torch.zeros(1), "trap; mov.u32 $0, 0;")
-
-
-@pytest.mark.parametrize("name", ["Stream", "Event", "CUDAGraph"])
-def test_streams_events_and_graphs_are_unsupported(name):
-    with emulate(0), pytest.raises(Unsupported, match=name):
-        getattr(torch.cuda, name)()
 
 
 def test_it_refuses_to_be_bypassed_by_the_stock_interpreter(monkeypatch):

@@ -29,5 +29,8 @@ def worker_environment(environ: Mapping[str, str]) -> dict[str, str]:
         if _USUAL.fullmatch(name) and not _CREDENTIAL.search(name)
     }
     kept.pop("TRITON_INTERPRET", None)  # it would run a GPU's kernels on the CPU
+    kept.pop(
+        "TORCHINDUCTOR_CACHE_DIR", None
+    )  # each worker gets its own, and importing Dynamo sets the judge's
     # torch.compile's process pool needs named semaphores in /dev/shm, which is closed to a worker.
     return kept | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}

@@ -1,1 +1,1 @@
-"""Where a solution's time goes: a grade, with its trace, its sm_90 code and its timeline."""
+"""Where a solution's time goes: a grade, with its trace, its machine code and its timeline."""

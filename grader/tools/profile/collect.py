@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -12,6 +11,8 @@ from grader.core.kernel_report import KernelReport
 from grader.core.options import Progress, silent
 from grader.core.profile import Profile
 from grader.core.verdict import Failure, Status
+from grader.judge import needs
+from grader.judge.fit import fit_of, raise_failure
 from grader.judge.grade import Extras, grade_job
 from grader.judge.job import Job
 from grader.judge.problem import Problem, problem_for
@@ -35,9 +36,8 @@ def _collecting(profile: Profile, what: str, progress: Progress) -> Iterator[Non
 
 def collect(job: Job, progress: Progress = silent, with_ncu: bool = False) -> Profile:
     ncu, problem = find_ncu(job) if with_ncu else None, problem_for(job)
-    compile_at = (
-        job.options.load_task()
-    )  # the emulator runs the small size, but the full one is worth reading
+    # The emulator runs the small size, but the full one is worth reading.
+    compile_at = job.options.load_task()
     traces = [b""]
     record = grade_job(job, problem, progress, Extras(on_trace=traces.append))
     profile, right = Profile(record, traces[-1]), record.status in (Status.PASS, Status.GATE)
@@ -45,10 +45,10 @@ def collect(job: Job, progress: Progress = silent, with_ncu: bool = False) -> Pr
         return profile
     if job.solution.imports_triton and "emulator" in job.solution.devices:
         profile.compiled_cfg = compile_at.spec.cfg
-        with _collecting(profile, "compiling for sm_90", progress):
-            same_size = compile_at.spec.cfg == job.task.spec.cfg
-            offline = replace(job, task=compile_at, device="emulator")
-            profile.kernels = compile_kernels(offline, problem if same_size else Problem(compile_at))
+        with _collecting(profile, f"compiling for the {job.options.gpu.upper()}", progress):
+            result = fit_of(job, compile_at, progress).result
+            profile.kernels, profile.gpu = result.kernels, job.options.gpu
+            _raise_if_incomplete(job, result)
     if right and any(b"timeline" in source for source in job.solution.files.values()):
         with _collecting(profile, "tracing the blocks", progress):
             profile.rows = _trace_blocks(job, problem)
@@ -59,12 +59,15 @@ def collect(job: Job, progress: Progress = silent, with_ncu: bool = False) -> Pr
 
 
 def compile_kernels(job: Job, problem: Problem) -> list[KernelReport]:
-    """The sm_90 code of a build and a call. The job's device must be the emulator."""
-    with Run(job, problem) as run:
-        run.ask(protocol.StartCompiling(), protocol.Done, "starting the compiler", job.options.build_timeout)
-        run.load()
-        run.call(run.prepare(problem.turns(1)[0]))
-        return findings(run, protocol.ListKernels(), "listing the kernels", list[KernelReport])
+    """The target card's code for a build and a call, at the size of the problem's task."""
+    _raise_if_incomplete(job, result := fit_of(job, problem.task, silent).result)
+    return result.kernels
+
+
+def _raise_if_incomplete(job: Job, result: protocol.DryRunResult) -> None:
+    raise_failure(job, result, "a dry run")
+    if result.doubt and not result.kernels:
+        raise Failure(Status.UNSUPPORTED, result.doubt)
 
 
 def _trace_blocks(job: Job, problem: Problem) -> list[timeline.Span]:
@@ -83,7 +86,5 @@ def _trace_blocks(job: Job, problem: Problem) -> list[timeline.Span]:
 def findings(run: Run, request: protocol.Request, stage: str, kind: Any) -> Any:
     """Make a request that the worker answers in a file, and read that as a `kind`."""
     run.ask(request, protocol.Done, stage, run.job.options.build_timeout)
-    try:
-        return msgspec.json.decode(run.worker.read_file(protocol.FINDINGS_FILE), type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise Failure(Status.VIOLATION, f"{stage}: the worker's reply is malformed: {error}") from None
+    with needs.blaming(run.job, stage, loaded=True):
+        return run.worker.findings(kind)

@@ -84,14 +84,6 @@ def test_the_hook_is_optional(tmp_path):
     assert (found.record.status, found.rows, found.problems) == ("pass", [], [])
 
 
-@pytest.mark.triton
-def test_a_kernel_that_the_emulator_cannot_run_is_still_compiled(tmp_path):
-    fence = 'tl.inline_asm_elementwise("membar.gl; // $0", "=r", [], tl.int32, is_pure=False, pack=1)'
-    found = profile_changed(tmp_path, BARRIER, "tl.debug_barrier()", fence, "emulator")
-    assert found.record.status == "unsupported"
-    assert "MEMBAR.SC.GPU" in found.kernels[0].sass
-
-
 @pytest.mark.gpu
 @pytest.mark.triton
 def test_on_a_gpu_it_gives_device_time_and_a_timeline(tmp_path):

@@ -1,0 +1,142 @@
+"""Will it fit? What the target card would do with a solution at the task's full size, found without that card."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from grader.core import paths
+from grader.core.kernel_report import KernelReport
+from grader.core.options import Progress
+from grader.core.task import Task, load_task
+from grader.core.verdict import Failure, Status, UsageError
+from grader.host import machine, toolchain
+from grader.judge import needs
+from grader.judge.dry_run import dry_run
+from grader.judge.handle import Reported
+from grader.judge.job import Job
+from grader.judge.shapes import sketch_of
+from grader.sandbox import remembered
+from grader.sandbox.confine.environment import worker_environment
+from grader.wire.protocol import DryRunResult
+
+KERNELS_NAMED = 3
+MAX_NAME, MAX_TEXT = 60, 300
+
+
+class Fit(msgspec.Struct, frozen=True):
+    result: DryRunResult
+    seconds: float  # that it took to find out
+    is_remembered: bool = False
+
+
+def is_skipped(job: Job) -> bool:
+    return job.options.skip_fit
+
+
+def check_fit(job: Job, progress: Progress) -> str:
+    """For a solution that has passed in the emulator. Returns the record's note, or raises the card's Failure."""
+    card = job.options.gpu.upper()
+    if is_skipped(job):
+        return f"not compiled for the {card} at the full size (--skip-fit), so it may not fit there"
+    fit = _at_full_size(job, progress)
+    raise_failure(job, fit.result, f"at the full size on the {card}")
+    if doubt := fit.result.doubt:
+        return f"it may not fit the {card} at the full size: {doubt[:MAX_TEXT]}; {_cost(fit)}"
+    return (
+        f"compiled for the {card} at the full size, where it fits: {_usage(fit.result.kernels)}; {_cost(fit)}"
+    )
+
+
+def at_least_compiled(job: Job, unsupported: Failure, progress: Progress, notes: list[str]) -> Failure:
+    """For a solution that the emulator can't run. Says that it compiles, or raises the card's Failure."""
+    if is_skipped(job):
+        return unsupported
+    card, fit = job.options.gpu.upper(), _at_full_size(job, progress)
+    raise_failure(job, fit.result, f"compiled for the {card} at the full size")
+    if not fit.result.kernels:
+        cause = (fit.result.doubt or "").partition("Unsupported: ")[2]
+        if cause in unsupported.reason:
+            return unsupported
+        return Failure(
+            Status.UNSUPPORTED, f"{unsupported.reason}. Nor was it compiled: {cause}", unsupported.detail
+        )
+    notes.append(f"compiled for the {card} at the full size; {_cost(fit)}")
+    reason = f"{unsupported.reason}. It compiles for the {card}: {_usage(fit.result.kernels)}"
+    return Failure(Status.UNSUPPORTED, reason, unsupported.detail)
+
+
+def raise_failure(job: Job, result: DryRunResult, stage: str) -> None:
+    if failed := result.failure:
+        with needs.blaming(replace(job, device="emulator"), stage, loaded=True):
+            raise Reported(failed.status, failed.reason, failed.detail)
+
+
+def _at_full_size(job: Job, progress: Progress) -> Fit:
+    try:
+        task = load_task(job.options.task, "full", job.options.set, job.task.shape)
+    except UsageError as error:  # a --set may suit the small size alone
+        return Fit(DryRunResult([], doubt=f"the task has no such size ({error})"), 0)
+    return fit_of(job, task, progress)
+
+
+def fit_of(job: Job, task: Task, progress: Progress) -> Fit:
+    """A failure isn't remembered, since the machine may have caused it."""
+    key = _key(job, task)
+    if kept := remembered.recall(key, Fit):
+        return kept
+    start = time.monotonic()
+    result = _find_out(job, task, progress)
+    seconds = time.monotonic() - start
+    if not result.failure:
+        remembered.keep(key, Fit(result, seconds, is_remembered=True))
+    return Fit(result, seconds)
+
+
+def _find_out(job: Job, task: Task, progress: Progress) -> DryRunResult:
+    card = job.options.gpu.upper()
+    progress(stage := f"compiling for the {card}")
+    try:
+        sketch_of(task)
+    except Failure as failure:
+        if failure.status is not Status.UNSUPPORTED:
+            raise
+        return DryRunResult([], doubt=f"its shapes depend on the weights' values, and {failure.reason}")
+    compiled = dry_run(job, task, stage, progress)
+    # The names are the worker's word, and must fit in a message.
+    suspects = list({kernel.name[:1000] for kernel in compiled.kernels if kernel.may_wait_for_absent_blocks})[
+        :100
+    ]
+    if compiled.failure or compiled.doubt or not suspects:
+        return compiled
+    waits = dry_run(job, task, f"starting a grid that the {card} can't hold at once", progress, suspects)
+    return DryRunResult(compiled.kernels, waits.failure, waits.doubt)
+
+
+def _key(job: Job, task: Task) -> str:
+    """All that the result depends on. The grader's own files count by size and time."""
+    files = [*sorted(paths.PACKAGE.rglob("*.py")), *([Path(nvcc)] if (nvcc := toolchain.nvcc()) else [])]
+    stamps = [(found.st_size, found.st_mtime_ns) for found in map(Path.stat, files)]
+    tools = machine.toolchain(), worker_environment(os.environ), stamps
+    facts = job.solution.sha256, task.sha256, task.spec.cfg, job.options.gpu, tools
+    return hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()
+
+
+def _usage(kernels: Sequence[KernelReport]) -> str:
+    by_name = {kernel.name[:MAX_NAME]: kernel for kernel in sorted(kernels, key=lambda each: each.registers)}
+    heaviest = sorted(by_name.items(), key=lambda item: -item[1].registers)[:KERNELS_NAMED]
+    listed = [
+        f"{name} has {kernel.registers} registers and {kernel.spills} spills" for name, kernel in heaviest
+    ]
+    more = [f"and {len(by_name) - len(listed)} more"] if len(by_name) > len(listed) else []
+    return ", ".join(listed + more)[:MAX_TEXT] or "it launches no Triton kernel"
+
+
+def _cost(fit: Fit) -> str:
+    if fit.is_remembered:
+        return f"remembered from an earlier grade, where that took {fit.seconds:.1f} s"
+    return f"that took {fit.seconds:.1f} s, and --skip-fit skips it"

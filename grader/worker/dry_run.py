@@ -1,0 +1,142 @@
+"""The worker's side of a dry run: pose as the whole target card, build the solution and call it once."""
+
+import copy
+import pickle
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from msgspec import structs
+from torch.utils import _pytree as pytree
+from triton.runtime.errors import OutOfResources
+
+from grader.core.kernel_report import KernelReport
+from grader.core.verdict import Status
+from grader.emulator import Deadlock, Unsupported, emulate
+from grader.emulator.cuda_cpp import CompileError, stand_in_for_extensions
+from grader.emulator.fake_gpu import GPUS, fake_gpu
+from grader.emulator.fake_gpu.device import current
+from grader.emulator.fake_gpu.gaps import lacks_cuda
+from grader.emulator.fake_gpu.places import Place
+from grader.emulator.launches import Variant, intercept_launches
+from grader.emulator.occupancy import Grid, GridTooLarge
+from grader.sm90 import OfflineKernel
+from grader.wire import protocol, tensors
+from grader.wire.hollow import Hollow, NeedsValues, forget_values
+from grader.wire.protocol import DryRunResult
+from grader.wire.pulse import Pulse
+from grader.worker.entries import entries_of
+from grader.worker.failures import describe
+from grader.worker.first_waves import FirstWaves, SeenEnough
+from grader.worker.loading import import_solution
+
+# Reading zeros in place of real values doesn't lead to these.
+_MISFITS = (OutOfResources, GridTooLarge, torch.OutOfMemoryError, CompileError)
+# An emulated kernel needs its flags and tables filled in, however large they are.
+_GENEROUS = {"largest": 1 << 28, "budget": 1 << 30}
+
+
+class DryRun:
+    def __init__(self, request: protocol.StartDryRun, pulse: Pulse) -> None:
+        self._setup, self._sketch, self._pulse = request.setup, pickle.loads(request.sketch), pulse
+        card = GPUS[request.setup.target_gpu]
+        self._kernels: list[KernelReport] = []
+        self._stage = "import"
+        self._waves = FirstWaves(request.suspects, pulse) if request.suspects else None
+        self._hollow = Hollow(**_GENEROUS) if self._waves else Hollow()
+        self._modes = modes = ExitStack()  # never closed
+        modes.enter_context(self._hollow.active())  # first, so that the fake GPU sees ordinary tensors
+        if self._waves:
+            sms = card.multi_processor_count
+            emulation = modes.enter_context(emulate(0, self._waves.launch, request.setup.target_gpu, sms))
+            emulation.on_progress = self._waves.on_progress
+        else:
+            modes.enter_context(fake_gpu(card))
+            modes.enter_context(intercept_launches(card, self._compile))
+        self._device = current()
+        self._device.places.strict, self._device.places.unmarked = True, Place.HOST
+        if request.setup.has_cuda_cpp:
+            modes.enter_context(stand_in_for_extensions(card, self._kernels, pulse.beat))
+
+    def _compile(self, variant: Variant) -> OfflineKernel:
+        self._pulse.beat(variant.name)
+        return _Kernel(variant, self._kernels)
+
+    def run(self, path: Path) -> DryRunResult:
+        try:
+            given = self._given()
+            self._check_memory()
+        except torch.OutOfMemoryError as error:
+            reason = f"the task's own tensors don't fit: {error}; choose another --gpu, or a smaller size with --set"
+            return DryRunResult([], protocol.Failed(Status.UNSUPPORTED, reason, ""))
+        try:
+            self._build_and_call(path, *given)
+        except BaseException as error:
+            return self._after(error, path.parent)
+        return DryRunResult(self._kernels)
+
+    def _given(self) -> Any:
+        layout, known = self._sketch
+
+        def on_device(place: tensors.Place) -> torch.Tensor:
+            memory = torch.empty(place.nbytes, dtype=torch.uint8, device="cuda")
+            if place in known:
+                memory.copy_(torch.frombuffer(bytearray(known[place]), dtype=torch.uint8))
+            else:
+                forget_values(memory)
+            return replace(place, offset=0).view(memory)
+
+        return pytree.tree_map_only(tensors.Place, on_device, layout.nest)
+
+    def _build_and_call(self, path: Path, weights: Any, cache: Any, inputs: Sequence[Any]) -> None:
+        setup = self._setup
+        build, step = entries_of(import_solution(path), path, setup)
+        self._stage = setup.entry_build
+        handle = build(weights, cache, copy.deepcopy(setup.cfg), setup.max_seq)
+        self._check_memory()
+        self._stage = "call 1"
+        if self._waves:
+            self._waves.in_call = True
+        step(handle, *inputs)
+        self._check_memory()
+
+    def _check_memory(self) -> None:
+        most, total = self._device.places.most_device_bytes, self._device.gpu.total_memory
+        if most > total:
+            raise torch.OutOfMemoryError(
+                f"{most / 2**30:,.1f} GiB of tensors, on a card of {total / 2**30:,.0f} GiB"
+            )
+
+    def _after(self, error: BaseException, folder: Path) -> DryRunResult:
+        """An error is the solution's only if the card would have met it too."""
+        if isinstance(error, SeenEnough):
+            return DryRunResult(self._kernels, doubt=error.doubt)
+        failed = describe(error, None, folder)
+        failed = structs.replace(failed, reason=f"{self._stage}: {failed.reason}")
+        if self._waves:
+            if _caused_by(error, Deadlock):
+                return DryRunResult([], structs.replace(failed, status=Status.TIMEOUT))
+            return DryRunResult([], doubt=f"its largest grid couldn't be emulated ({failed.reason})")
+        if _caused_by(error, Unsupported) or lacks_cuda(error):
+            return DryRunResult(self._kernels, doubt=failed.reason)
+        if self._hollow.guesses and not isinstance(error, _MISFITS):
+            cause = "" if isinstance(error, NeedsValues) else f" ({failed.reason})"
+            return DryRunResult(
+                self._kernels, doubt=f"its host code needs values that only a real run has{cause}"
+            )
+        return DryRunResult(self._kernels, failed)
+
+
+def _caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    """A solution may have wrapped the emulator's exception in one of its own."""
+    return error is not None and (isinstance(error, kind) or _caused_by(error.__cause__, kind))
+
+
+class _Kernel(OfflineKernel):
+    def launch(self, grid: Grid, args: Sequence[Any]) -> None:
+        super().launch(grid, args)
+        # A descriptor, or triton.reinterpret, wraps a tensor.
+        forget_values([getattr(each, "base", each) for each in pytree.tree_leaves(args)])
