@@ -1,0 +1,29 @@
+"""The largest few of the numbers that one block holds, with their places."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _order_like_floats(bits: tl.tensor) -> tl.tensor:
+    """Makes the bits of floats compare as the floats do. Applied again, it undoes that."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@triton.jit
+def top_k(values: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    """The K largest of a vector of floats, largest first, and their places. K is a power of two, at least 2.
+
+    A place rides in the last bits of its value, so one word is sorted and not two. Those bits come back as zeros:
+    among 4,096 values, each keeps 11 of the 23 bits of its fraction, where bf16 has 7.
+    """
+    PLACES: tl.constexpr = values.numel - 1
+    keys = _order_like_floats(values.to(tl.int32, bitcast=True)) & ~PLACES | tl.arange(0, values.numel)
+    best = tl.topk(keys, K)
+    return (_order_like_floats(best) & ~PLACES).to(tl.float32, bitcast=True), best & PLACES
+
+
+@triton.jit
+def pick(values: tl.tensor, place: tl.tensor) -> tl.tensor:
+    """One number of a vector, as a scalar; 0 if there is no such place."""
+    return tl.sum(tl.where(tl.arange(0, values.numel) == place, values, 0))

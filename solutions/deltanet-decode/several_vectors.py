@@ -1,0 +1,1 @@
+../common/several_vectors.py

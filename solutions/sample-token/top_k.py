@@ -1,0 +1,1 @@
+../common/top_k.py
