@@ -428,9 +428,24 @@ def loading(pointer):
 @triton.jit
 def load_while_mapping(data):
     i = tl.arange(0, 4)
-    tl.store(data + i, tl.map_elementwise(loading, data + i))
+    tl.store(data + i, tl.map_elementwise(loading, data + 3 - i))
+
+
+def test_a_mapped_function_may_load():
+    data = torch.arange(4.0)
+    with emulate(0):
+        load_while_mapping[(1,)](data)
+    assert data.tolist() == [3, 2, 1, 0]
+
+
+@triton.jit
+def nested_loops(out, n, depth: tl.constexpr):
+    for _ in range(n):
+        if depth:
+            nested_loops(out, n, depth - 1)
+        tl.store(out, 1)
 
 
 def test_what_the_emulator_trips_over_is_unsupported():
-    with emulate(0), pytest.raises(Unsupported, match="can't run load_while_mapping"):
-        load_while_mapping[(1,)](torch.zeros(4))
+    with emulate(0), pytest.raises(Unsupported, match="can't run nested_loops.*too many"):
+        nested_loops[(1,)](torch.zeros(1), 0, 22)

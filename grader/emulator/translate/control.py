@@ -19,6 +19,7 @@ from grader.emulator.translate.listing import Var
 from grader.emulator.translate.tensor_ops import tensor_op
 
 Scope = dict[str, Var]  # by the IR's names, within one call of a function
+_NEEDS_SCALARS = ("scf.", "cf.", "tt.load", "tt.store", "tt.atomic", "tt.splat")
 
 
 class Translator:
@@ -161,8 +162,8 @@ class Translator:
         if quick:
             results = [code.pure(quick, *arrays)]
         else:
-            branches = any(each.name.startswith(("scf.", "cf.")) for each in inner)
-            function = self._on_arrays(op.regions[0], op.number("pack") or 1, branches)
+            needs_scalars = any(each.name.startswith(_NEEDS_SCALARS) for each in inner)
+            function = self._on_arrays(op.regions[0], op.number("pack") or 1, needs_scalars)
             whole = reductions.scan if op.name == "tt.scan" else reductions.reduce
             every = code.pure(function, *arrays) if maps else code.pure(whole, function, axis, *arrays)
             results = [code.pure("{0}[{1}]", every, at) for at in range(len(made))]
@@ -177,9 +178,9 @@ class Translator:
             elif not op.name.endswith("return"):
                 yield op
 
-    def _on_arrays(self, region: Region, pack: int, branches: bool) -> Callable[..., Any]:
+    def _on_arrays(self, region: Region, pack: int, needs_scalars: bool) -> Callable[..., Any]:
         """A function on scalars, made to take arrays."""
-        inner, one_by_one = Translator(self._module), branches or pack > 1
+        inner, one_by_one = Translator(self._module), needs_scalars or pack > 1
         code, kinds = inner.code, list(region[0].arguments.values())
         inner.effects.place = self.effects.place
         parameters = [code.var(uniform=False) for _ in kinds]
