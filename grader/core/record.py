@@ -139,7 +139,7 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
             raise ValueError(f"the reward {self.reward} contradicts the status and the time")
         self._check_samples()
         earned = self.earned_score
-        if self.score is not None and earned is not None and not math.isclose(self.score, earned):
+        if self.score is not None and (earned is None or not math.isclose(self.score, earned)):
             raise ValueError(f"the score {self.score} contradicts the status, the time and the limit")
 
     def _check_samples(self) -> None:

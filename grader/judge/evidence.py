@@ -23,7 +23,10 @@ from grader.wire.protocol import Started
 MAX_REASON = 500
 _NOTES = {
     "cpu": "a pass on the CPU proves nothing about GPU launches: NumPy and Numba count as no kernel",
-    "emulator": "emulated on the CPU: the answers and launches were checked, and nothing was timed",
+    "emulator": (
+        "emulated on the CPU: answers, launches and the order between blocks were checked; not checked are the speed,"
+        " races among one block's threads, and inputs or sizes that weren't run"
+    ),
 }
 
 

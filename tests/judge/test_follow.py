@@ -16,6 +16,7 @@ from grader.judge.hand_over import Timing
 from grader.judge.job import make_job
 from grader.judge.problem import Problem
 from grader.judge.run import Result
+from grader.tools.compare.pairs import NEW, OLD, Answers
 from grader.tools.explain.findings import explain
 from tests.support.grading import ROOT, SAMPLES
 
@@ -30,15 +31,20 @@ def step(handle, scores, x):
 near_ties = runpy.run_path(ROOT / "tasks" / "models" / "near_ties.py")
 
 
-def walk(problem, rows, spoil=lambda answer: answer):
-    """Check a solution that takes these rows in turn. Its last answer is spoilt."""
+def results_of(problem, rows):
+    """Of a solution that takes these rows in turn."""
     model, results = problem.task.model, []
     for turn, row in zip(problem.turns(len(rows)), rows, strict=True):
         if turn.position == 0:
             handle = problem.new_handle()
         state, row = model.take(handle, torch.tensor(row), problem.inputs(turn)[1])
         results.append(Result(turn, (state.clone(), row), Timing(0)))
-    checker = Checker(problem)
+    return results
+
+
+def walk(problem, rows, spoil=lambda answer: answer):
+    """Check such a solution. Its last answer is spoilt."""
+    results, checker = results_of(problem, rows), Checker(problem)
     checker.check(results[:-1])
     checker.check([results[-1]._replace(answer=spoil(results[-1].answer))])
 
@@ -81,6 +87,17 @@ def test_a_follow_that_fails_on_the_references_own_answer_is_the_tasks_fault(tmp
 def test_a_solution_that_always_takes_the_other_side_of_the_tie_passes():
     record = grader.grade(source=SOLUTION.format(row=1, factor=1), task=WALK, device="cpu")
     assert record.status == "pass", record.reason
+
+
+def test_a_comparison_follows_each_side_by_itself(problem):
+    sides, answers = (
+        {OLD: results_of(problem, [1, 1, 0, 1]), NEW: results_of(problem, [1, 0, 1, 1])},
+        Answers(problem),
+    )
+    for group in (slice(2), slice(2, 4)):
+        for side, results in sides.items():
+            answers.add(side, results[group])
+    assert not answers.identical
 
 
 def test_explain_compares_with_the_answer_that_followed_the_solutions_choices(tmp_path):

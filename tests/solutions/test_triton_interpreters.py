@@ -22,7 +22,7 @@ each_interpreter = pytest.mark.parametrize("name", NAMES)
 def test_it_passes_in_the_emulator_and_is_not_timed(name):
     record = grade_small(name, device="emulator", set={"n_instr": 24})
     assert (record.status, record.kernels_per_call, record.call_us, record.reward) == ("pass", 1, None, None)
-    assert "nothing was timed" in record.notes[0]
+    assert "not checked are the speed" in record.notes[0]
 
 
 @each_interpreter

@@ -52,7 +52,7 @@ class Answers:
     """Checks both sides' answers as they come, and keeps only their hashes and times."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+        self._checkers = [Checker(problem), Checker(problem)]
         self._hashes: list[dict[Turn, bytes]] = [{}, {}]
         self.times_us: list[list[float]] = [[], []]
 
@@ -60,9 +60,11 @@ class Answers:
         ours, theirs = self._hashes[side], self._hashes[1 - side]
         ours |= {result.turn: _hash(result.answer) for result in results}
         self.times_us[side] += [result.timing.round_trip_us for result in results]
+        checker = self._checkers[side]
         with blaming(side):
-            Checker(self._problem).check(
-                [each for each in results if theirs.get(each.turn) != ours[each.turn]]
+            # A reference that follows a solution's choices must see all of its calls.
+            checker.check(
+                [each for each in results if checker.follows or theirs.get(each.turn) != ours[each.turn]]
             )
 
     @property

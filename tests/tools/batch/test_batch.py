@@ -79,8 +79,8 @@ def test_only_the_same_work_on_the_same_hardware_counts_as_done(tmp_path):
         {"hardware": Hardware("another", 1)},
         {"task_sha256": "0"},
         {"solution": "b"},
-        {"status": grader.Status.ERROR, "reward": None},
-        {"replayed": True, "reward": None},
+        {"status": grader.Status.ERROR, "reward": None, "score": None},
+        {"replayed": True, "reward": None, "score": None},
     ]
     for change in changes:
         store.save(msgspec.structs.replace(record, **change), tmp_path / "others")

@@ -32,7 +32,7 @@ def test_a_launch_counts_as_one_kernel_and_nothing_is_timed(tmp_path, monkeypatc
     record = grade_changed(tmp_path)
     assert (record.status, record.kernels_per_call, record.call_us) == ("pass", 1, None), record.reason
     assert record.launches[0][0].name == "sum_kernel"
-    assert "nothing was timed" in record.notes[0]
+    assert "not checked are the speed" in record.notes[0]
 
 
 @pytest.mark.parametrize(
