@@ -72,6 +72,8 @@ import eager
 
 DEVICES = ("cuda", "cpu")
 
+# A step whose code depends on its inputs' values would compile anew in each call. Past this limit it runs as `eager`.
+torch._dynamo.config.recompile_limit = 3
 compiled_step = torch.compile(eager.{step}, mode="reduce-overhead" if torch.cuda.is_available() else None)
 teardown = getattr(eager, "teardown", None)
 
