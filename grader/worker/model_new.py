@@ -15,7 +15,7 @@ MAX_NAMED = 4
 
 def make_module(model_new: Any, arguments: Sequence[Any], given: weights.Weights, device: str) -> nn.Module:
     """It is made with the random numbers that `Model` was made with, which is what KernelBench's solutions expect."""
-    seed, digest = given.pop(weights.DRAWS).tolist() if weights.DRAWS in given else (0, None)
+    seed, digest = given.pop(weights.DRAWS).tolist() if weights.DRAWS in given else (0, Draws(0).digest)
     with torch.no_grad(), Draws(seed) as draws:
         module = model_new(*arguments)
     if not isinstance(module, nn.Module):
@@ -23,10 +23,8 @@ def make_module(model_new: Any, arguments: Sequence[Any], given: weights.Weights
     weights.move(module, device)
     own = weights.weights_of(module)
     pairs = weights.pair_by_name(own, given)
-    if digest not in (
-        None,
-        draws.digest,
-    ):  # else it has drawn the same weights itself, whatever it calls them
+    # With the same draws it has made the same weights itself, whatever it calls them.
+    if draws.digest != digest:
         pairs = weights.pair_by_shape(own, given, pairs)
         _check_nothing_is_left(*weights.unpaired(own, given, pairs))
     weights.fill(own, given, pairs)
