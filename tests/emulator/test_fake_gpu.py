@@ -160,6 +160,12 @@ def test_a_kernel_reaches_the_device_and_pinned_memory_only():
                 compiled[(1, 1, 1)](earlier, host.data_ptr())
 
 
+def test_a_kernel_that_torch_wraps_is_launched(device):
+    x, out = torch.ones(4, device="cuda"), torch.zeros(4, device="cuda")
+    torch.library.wrap_triton(add_one)[(1,)](x, out)
+    assert out.tolist() == [2] * 4
+
+
 def test_what_runs_inside_a_custom_operator_is_counted(device):
     library = torch.library.Library("fake_gpu_test", "DEF")
     library.define("twice(Tensor x) -> Tensor")

@@ -34,6 +34,8 @@ def _replay() -> Iterator[None]:
 
 
 class Operators(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, as_solution: Callable[[], AbstractContextManager[object]]) -> None:
         """Inside `as_solution()`, the solution's own Python code sees the fake GPU."""
         super().__init__()
@@ -53,6 +55,8 @@ class Operators(TorchDispatchMode):
             torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(operator, torch._ops.HigherOrderOperator):
+            return self._higher_order(operator, args, kwargs or {})
         kwargs, kind = kwargs or {}, counting.kind_of(operator)
         with torch._C.DisableTorchFunction():
             if kind is Kind.METADATA or not active or _replaying.get():
@@ -70,6 +74,13 @@ class Operators(TorchDispatchMode):
         keys = torch._C.DispatchKeySet(_Key.CUDA if call.place.on_device else _Key.CPU)
         with self._as_solution():
             return operator.redispatch(keys, *args, **kwargs)
+
+    def _higher_order(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """`torch.library.wrap_triton` launches a kernel through one of these."""
+        if operator.name() != "triton_kernel_wrapper_mutation":
+            raise Unsupported(f"torch's {operator.name()} needs a GPU")
+        with self._as_solution():
+            return operator.py_kernels[_Key.CompositeExplicitAutograd](*args, **kwargs)
 
 
 class _Call:

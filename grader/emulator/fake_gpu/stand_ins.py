@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import triton
+from torch.utils import _triton
 
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu import gaps, streams
@@ -40,6 +41,7 @@ def replacements(device: Device) -> Iterator[Replacement]:
         (torch, {"Generator": Generator, "compile": _compile, "version": _Version()}),
         (torch.Tensor, {"record_stream": _nothing, "__reduce_ex__": _pickling(device)}),
         (torch._C, {"_cuda_getCurrentRawStream": lambda index: device.queues.current.handle}),
+        (_triton, {"has_triton": _for_solutions(True, _triton.has_triton)}),
         (triton.runtime.driver, {"_active": _triton_driver(device)}),
     ]
     return ((owner, name, value) for owner, table in tables for name, value in table.items())
