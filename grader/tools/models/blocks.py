@@ -1,0 +1,153 @@
+"""Find the blocks of code in a completion. Nothing here knows what a solution must define."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from grader.core.python_source import parse
+
+_THOUGHT = "(?:\\w+:)?(?:think|thinking|thought|reasoning|analysis|scratchpad)"
+_TAG = re.compile(
+    rf"(?P<opens><{_THOUGHT}>|\[THINK\]|<\|begin_of_thought\|>|<\|channel\|>analysis<\|message\|>)"
+    rf"|(?P<closes></{_THOUGHT}>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>)"
+    r"|</?(?:answer|solution|code|python|pre|s)>|<\|\w{1,30}\|>",
+    re.IGNORECASE,
+)
+# Models open a fence at the end of a sentence, close one at the end of a line of code, and forget to close one.
+_PYTHON_FENCE = re.compile(r"(?<![`~])(?=(?:`{3,9}|~{3,9}) ?(?i:python3?|py|triton)[ \t]*$)", re.MULTILINE)
+_FENCE_AFTER_CODE = re.compile(r"(?<=[^\s`>])(?=```[ \t]*$)", re.MULTILINE)
+_STRICT = MarkdownIt("zero").enable(["fence", "code", "list", "blockquote"]).disable("inline")
+_AT_ANY_INDENT = MarkdownIt("zero").enable("fence").disable("inline")
+
+_DEFINITION = re.compile(r"^(?:def (\w+) ?\(|class (\w+) ?[:(])", re.MULTILINE)
+# A line, and all that continues it: indented lines, closing brackets, further clauses and long strings.
+_STATEMENT = re.compile(
+    r"""(?:^@.*\n)*^(?: \"\"\"(?s:.*?)\"\"\" | '''(?s:.*?)''' | . """
+    r"""| \n(?=[\s)\]}\#]|(?:elif|except)\b|else:|finally:) )++""",
+    re.MULTILINE | re.VERBOSE,
+)
+_FILE_NAME = re.compile(r"\b[A-Za-z_]\w{0,60}\.py\b", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Block:
+    code: str
+    is_fenced: bool = True
+    is_cut_off: bool = False
+    is_reasoning: bool = False
+    file_name: str | None = None  # as in "kernels.py", if the text calls it that
+
+
+def blocks_of(completion: str) -> list[Block]:
+    """In their order. Reasoning ends at its closing tag, whether or not the opening one was part of the prompt."""
+    blocks: list[Block] = []
+    reasoning_from: int | None = 0
+    for part in _parts(re.sub("\r\n?", "\n", completion.removeprefix("\ufeff"))):
+        if isinstance(part, Block):
+            blocks.append(part)
+        elif part["opens"]:
+            reasoning_from = len(blocks)
+        elif part["closes"] and reasoning_from is not None:
+            blocks[reasoning_from:] = [replace(block, is_reasoning=True) for block in blocks[reasoning_from:]]
+            reasoning_from = None
+    return blocks
+
+
+def tree_of(code: str) -> ast.Module:
+    """Empty if the code doesn't parse."""
+    return parse(code.encode(errors="replace"))
+
+
+def defined_names(code: str) -> set[str]:
+    """The top-level functions and classes of code that need not parse."""
+    return {function or kind for function, kind in _DEFINITION.findall(code)}
+
+
+def _parts(text: str) -> Iterator[Block | re.Match[str]]:
+    """Blocks and tags. Sound Python in a sound fence is taken first, since it may hold tags and fences as text."""
+    if _is_code(text):
+        yield Block(text, is_fenced=False)
+        return
+    lines, done = text.split("\n"), 0
+    for fence, start, end in _fences(_STRICT, text):
+        kinds = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+        if any(isinstance(node, kinds) for node in tree_of(textwrap.dedent(fence.content)).body):
+            yield from _loose_parts(before := "\n".join(lines[done:start]))
+            yield _fenced(fence, before, is_cut_off=not _is_closed(fence, start, end))
+            done = end
+    yield from _loose_parts("\n".join(lines[done:]))
+
+
+def _loose_parts(text: str) -> Iterator[Block | re.Match[str]]:
+    done = 0
+    for tag in _TAG.finditer(text):
+        yield from _loose_blocks(text[done : tag.start()])
+        yield tag
+        done = tag.end()
+    yield from _loose_blocks(text[done:])
+
+
+def _loose_blocks(text: str) -> Iterator[Block]:
+    for earlier, piece in pairwise(["", *_PYTHON_FENCE.split(_FENCE_AFTER_CODE.sub("\n", text))]):
+        lines, done = piece.split("\n"), 0
+        for fence, start, end in _fences(_AT_ANY_INDENT, piece):
+            yield from _unfenced(before := "\n".join(lines[done:start]))
+            if _is_closed(fence, start, end):
+                yield _fenced(fence, before if start else earlier)
+            else:
+                yield from (replace(run, is_fenced=True, is_cut_off=True) for run in _unfenced(fence.content))
+            done = end
+        yield from _unfenced("\n".join(lines[done:]))
+
+
+def _fences(parser: MarkdownIt, text: str) -> Iterator[tuple[Token, int, int]]:
+    """Each with its first line and the line after its last."""
+    for token in parser.parse(text):
+        if token.type == "fence" and token.map:
+            yield token, token.map[0], token.map[1]
+
+
+def _is_closed(fence: Token, start: int, end: int) -> bool:
+    return fence.content.count("\n") + 2 == end - start and fence.content[-1:] in ("", "\n")
+
+
+def _fenced(fence: Token, before: str, is_cut_off: bool = False) -> Block:
+    code = textwrap.dedent(fence.content)
+    comment = code.partition("\n")[0] if code.startswith("#") else ""
+    names = _FILE_NAME.findall(" ".join([before.rstrip().rpartition("\n")[2], fence.info, comment]))
+    return Block(code, is_cut_off=is_cut_off, file_name=names[-1] if names else None)
+
+
+def _unfenced(text: str) -> Iterator[Block]:
+    """The runs of code among prose. A definition that doesn't parse is a block by itself."""
+    if not (
+        first := re.search(r"^([ \t]*)(?:import \w|from [\w.]+ import |def \w+\(|class \w+[:(])", text, re.M)
+    ):
+        return
+    text = re.sub(f"^{first[1]}", "", text, flags=re.MULTILINE)
+    statements = [text] if _is_code(text) else _STATEMENT.findall(text)
+    for is_code, run in groupby(statements, _is_code):
+        if is_code:
+            yield Block("\n".join(run), is_fenced=False)
+        else:
+            yield from (Block(each, is_fenced=False) for each in run if defined_names(each))
+
+
+def _is_code(text: str) -> bool:
+    """Some prose parses too: "Solution", "Note: fast" and "Code (Triton)"."""
+    statements = tree_of(text).body
+    for node in statements:
+        match node:
+            case ast.AnnAssign(value=None):
+                return False
+            case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if name.istitle():
+                return False
+            case ast.Expr(value=value) if not isinstance(value, ast.Call | ast.Constant):
+                return False
+    return bool(statements)
