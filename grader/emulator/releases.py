@@ -7,7 +7,7 @@ from pathlib import Path
 from grader.emulator.errors import Unsupported
 
 OLDEST, NEWEST = (3, 6), (3, 9)
-_KNOWN = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+KNOWN = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 FIX = "pip install 'triton>={}.{},<{}.{}'".format(*OLDEST, NEWEST[0], NEWEST[1] + 1)
 
 
@@ -19,9 +19,13 @@ def installed_release() -> str | None:
     return found[1] if found else "with no version"
 
 
+def is_known(release: str) -> bool:
+    return OLDEST <= tuple(map(int, re.findall(r"\d+", release)[:2])) <= NEWEST
+
+
 def check_release() -> None:
     """The emulator uses Triton's internals, which any release may change."""
     if not (release := installed_release()):
         raise Unsupported("the emulator needs Triton, which is not installed")
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", release)[:2])) <= NEWEST:
-        raise Unsupported(f"the emulator knows Triton {_KNOWN}, and this is Triton {release}; {FIX}")
+    if not is_known(release):
+        raise Unsupported(f"the emulator knows Triton {KNOWN}, and this is Triton {release}; {FIX}")

@@ -142,6 +142,14 @@ FAULTS = {
         "died with code -9",
     ),
     "no kernel traced": (H100, {"traced": ["cpu_op"]}, 1, "cpu emulator", "GPU profiler", "doesn't show it"),
+    "unknown Triton": (
+        H100 + "from grader.emulator import releases; releases.NEWEST = (3, 5)",
+        {},
+        0,
+        "cuda cpu cuda_cpp",
+        "emulator",
+        "pip install 'triton>=3.6,<3.10'",
+    ),
     "no Triton": (
         H100 + "import sys; sys.modules['triton'] = None",
         {},

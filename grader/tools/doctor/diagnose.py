@@ -27,9 +27,10 @@ def diagnose() -> Diagnosis:
             Part("installation", Condition.BROKEN, one_line(error), "in megaspec's checkout: pip install .")
         ]
     working = {part.name for part in found if part.condition is Condition.OK}
+    lacking = {part.name for part in found} - working
     return Diagnosis(
         healthy=all(part.condition is not Condition.BROKEN for part in found),
-        can_grade={kind: working.issuperset(needs) for kind, needs in _NEEDS.items()},
+        can_grade={kind: working.issuperset(needs) and kind not in lacking for kind, needs in _NEEDS.items()},
         parts=found,
     )
 
@@ -50,6 +51,7 @@ def _look() -> list[Part]:
         parts.gpu(gpu, failed),
         *parts.profilers(gpu, failed),
         parts.triton(),
+        *parts.emulator(),
         parts.c_compiler(needed=bool(gpu)),
         parts.python_header(needed=bool(gpu)),
         parts.nvcc(),

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 
 from grader.core import paths
 from grader.core.diagnosis import Condition, Part
+from grader.emulator import releases
 from grader.host import gpus, locks, machine, toolchain
 from grader.sandbox import confine
 
@@ -73,6 +74,14 @@ def triton() -> Part:
     if sys.platform != "linux":
         return Part("Triton", ABSENT, "it is made only for Linux")
     return Part("Triton", BROKEN, "not installed", _pip("triton"))
+
+
+def emulator() -> list[Part]:
+    """Listed only where an installed Triton is one that the emulator doesn't know."""
+    release = releases.installed_release()
+    if release is None or releases.is_known(release):
+        return []
+    return [Part("emulator", ABSENT, f"it knows Triton {releases.KNOWN}, and not {release}", releases.FIX)]
 
 
 def c_compiler(needed: bool) -> Part:
