@@ -8,9 +8,10 @@ Code that reads an unknown value gets a zero, and has *guessed*.
 import math
 import mmap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -19,7 +20,7 @@ from torch import Tag, Tensor
 from torch.overrides import TorchFunctionMode
 
 from grader.core.torch_modes import EagerDispatchMode
-from grader.wire.tensors import layout_of, leaves, map_tensors
+from grader.wire.tensors import extent, leaves, map_tensors
 
 _ALWAYS_RUN = 1 << 14  # elements
 _MOST_GUESSES, _MOST_GUESSED_ELEMENTS = 5000, 1 << 25
@@ -28,6 +29,7 @@ _MAP_NORESERVE = 0x4000
 _BLANK = {"empty", "empty_strided", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros"}
 _UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "record_stream", "set_"}
 _READS_MEMORY = {"tolist", "numpy", "__array__", "__dlpack__"}  # none of these runs an operator
+_META = torch.device("meta")
 _one_at_a_time = threading.RLock()
 
 
@@ -40,7 +42,8 @@ def is_known(tensor: Tensor) -> bool:
 
 
 def forget_values(nest: Any) -> None:
-    for tensor in leaves(nest):
+    """Of a tensor, or of those in lists and tuples."""
+    for tensor in _tensors_in([nest]):
         tensor.untyped_storage()._unknown = True  # type: ignore[attr-defined]
 
 
@@ -51,6 +54,7 @@ class Hollow(EagerDispatchMode):
         self._largest, self._budget = largest, budget
         self.guesses = self._guessed_elements = 0
         self._active = False
+        self._shapes: dict[Any, Any] = {}
 
     @contextmanager
     def active(self) -> Iterator["Hollow"]:
@@ -80,26 +84,28 @@ class Hollow(EagerDispatchMode):
             yield
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        tensors = leaves((args, kwargs))
-        ordinary = all(tensor.is_cpu and tensor.layout == torch.strided for tensor in tensors)
-        if not (self._active and ordinary and func.namespace in ("aten", "prims")) or _on_meta(kwargs):
+        kwargs, operator = kwargs or {}, _operator(func)
+        if not self._active or operator.touches_no_values:
             return func(*args, **kwargs)
-        has_kernel, key = func.has_kernel_for_dispatch_key, torch._C.DispatchKey
-        if has_kernel(key.CompositeImplicitAutograd) and not has_kernel(key.CPU):
-            # Only under inference_mode does such an operator arrive whole.
+        given = dict(zip(operator.arguments, args, strict=False)) | kwargs
+        tensors = list(_tensors_in(given.values()))
+        if given.get("device") == _META or not all(
+            each.is_cpu and each.layout == torch.strided for each in tensors
+        ):
+            return func(*args, **kwargs)
+        if operator.is_composite:  # only under inference_mode does one arrive whole
             with self._on_this_thread(), torch._C.DisableTorchFunction():
                 return func.decompose(*args, **kwargs)
-        name = func.overloadpacket.__name__
-        if func.is_view or Tag.inplace_view in func.tags or name in _UNMARKED_VIEWS:
+        if operator.makes_blanks:
+            return _blank(self._result_shapes(func, args, kwargs))
+        elements = max([math.prod(given.get("size", ())), *(tensor.numel() for tensor in tensors)])
+        if all(map(is_known, tensors)) and self._can_afford(elements):
             return func(*args, **kwargs)
-        if name in _BLANK:
-            return _blank(_on_shapes(func, args, kwargs))
-        if all(map(is_known, tensors)) and self._can_afford(_size(func, args, kwargs)):
-            return func(*args, **kwargs)
-        forget_values(written := _written(func, args, kwargs))
-        result = self._skip(func, args, kwargs, written)
-        forget_values(result)
+        written = [given[name] for name in operator.written if name in given]
+        forget_values(written)
+        if written and operator.returns_only_written:
+            return None if not func._schema.returns else written[0] if len(written) == 1 else tuple(written)
+        forget_values(result := self._skip(func, args, kwargs))
         return result
 
     def _can_afford(self, elements: int) -> bool:
@@ -110,19 +116,23 @@ class Hollow(EagerDispatchMode):
         self._budget -= elements
         return True
 
-    def _skip(self, func: Any, args: Any, kwargs: Any, written: list[Any]) -> Any:
-        returns = func._schema.returns
-        if written and all(each.alias_info for each in returns):
-            return None if not returns else written[0] if len(returns) == 1 else tuple(written)
+    def _result_shapes(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Remembered, since weights are made in thousands of equal pieces."""
+        key = func, _signature(args), _signature([*kwargs.items()])
+        if key not in self._shapes:
+            self._shapes[key] = _on_shapes(func, args, kwargs)
+        return self._shapes[key]
+
+    def _skip(self, func: Any, args: Any, kwargs: Any) -> Any:
         try:
-            shapes = _on_shapes(func, args, kwargs)
+            shapes = self._result_shapes(func, args, kwargs)
         except RuntimeError as error:
             if Tag.data_dependent_output in func.tags or Tag.dynamic_output_shape in func.tags:
                 self._guess((args, kwargs))
             elif not isinstance(error, NotImplementedError):
                 raise
             return func(*args, **kwargs)
-        return map_tensors(_blank, shapes)
+        return _blank(shapes) if isinstance(shapes, Tensor) else map_tensors(_blank, shapes)
 
     def _guess(self, nest: Any) -> None:
         if self._active and (unknown := [tensor for tensor in leaves(nest) if not is_known(tensor)]):
@@ -145,33 +155,53 @@ class _NoticeReads(TorchFunctionMode):
 
 def _blank(like: Tensor) -> Tensor:
     """Zeros on the CPU, which take no memory until they are written."""
-    (place,) = layout_of(like).places
-    if place.nbytes < _LEAST_MAPPED_BYTES:
-        memory = torch.zeros(place.nbytes, dtype=torch.uint8)
+    if (size := extent(like) * like.itemsize) < _LEAST_MAPPED_BYTES:
+        memory = torch.zeros(size, dtype=torch.uint8)
     else:
-        pages = mmap.mmap(-1, place.nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
         memory = torch.frombuffer(pages, dtype=torch.uint8)
     return torch.empty(0, dtype=like.dtype).set_(memory.untyped_storage(), 0, like.shape, like.stride())
 
 
-def _on_meta(kwargs: dict[str, Any]) -> bool:
-    return kwargs.get("device") == torch.device("meta")
+class _Operator(NamedTuple):
+    arguments: list[str]
+    written: list[str]
+    returns_only_written: bool
+    touches_no_values: bool  # or is a custom one, whose own code must run
+    is_composite: bool
+    makes_blanks: bool
 
 
-def _by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    return dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
+@cache
+def _operator(func: Any) -> _Operator:
+    schema, name = func._schema, func.overloadpacket.__name__
+    has_kernel, key = func.has_kernel_for_dispatch_key, torch._C.DispatchKey
+    is_composite = has_kernel(key.CompositeImplicitAutograd) and not has_kernel(key.CPU)
+    is_view = func.is_view or Tag.inplace_view in func.tags or name in _UNMARKED_VIEWS
+    return _Operator(
+        [each.name for each in schema.arguments],
+        [each.name for each in schema.arguments if each.is_write],
+        all(each.alias_info for each in schema.returns),
+        func.namespace not in ("aten", "prims") or (is_view and not is_composite),
+        is_composite,
+        name in _BLANK and not schema.is_mutable,
+    )
 
 
-def _written(func: Any, args: Any, kwargs: Any) -> list[Any]:
-    given = _by_name(func, args, kwargs)
-    names = (each.name for each in func._schema.arguments if each.alias_info and each.alias_info.is_write)
-    return [given[name] for name in names if name in given]
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors_in(value)
 
 
-def _size(func: Any, args: Any, kwargs: Any) -> int:
-    """The elements of an operator's largest operand, or of what it is asked to make."""
-    asked = _by_name(func, args, kwargs).get("size", ())
-    return max([math.prod(asked), *(tensor.numel() for tensor in leaves((args, kwargs)))])
+def _signature(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return None if isinstance(value, torch.Generator) else repr(value)
 
 
 def _on_shapes(func: Any, args: Any, kwargs: Any) -> Any:
@@ -180,7 +210,7 @@ def _on_shapes(func: Any, args: Any, kwargs: Any) -> Any:
     Most of torch's meta functions first import SymPy and Dynamo, which takes seconds. So the commonest operators
     are tried on one element instead, which gives their dtype.
     """
-    given, tensors = _by_name(func, args, kwargs), leaves((args, kwargs))
+    given, tensors = dict(zip(_operator(func).arguments, args, strict=False)) | kwargs, leaves((args, kwargs))
     if "size" in given and "stride" not in given and not tensors:
         return _meta(given["size"], func(**given | {"size": [1]}).dtype)
     is_elementwise = (
@@ -191,8 +221,8 @@ def _on_shapes(func: Any, args: Any, kwargs: Any) -> Any:
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         return _meta(shape, func(*ones[0], **ones[1]).dtype)
     args, kwargs = map_tensors(_meta_like, (args, kwargs))
-    if any(argument.name == "device" for argument in func._schema.arguments):
-        kwargs = kwargs | {"device": torch.device("meta")}
+    if "device" in _operator(func).arguments:
+        kwargs = kwargs | {"device": _META}
     return func(*args, **kwargs)
 
 

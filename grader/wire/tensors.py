@@ -75,14 +75,14 @@ def layout_of(nest: Any) -> Layout:
 
     def place(tensor: Tensor) -> Place:
         nonlocal size
-        offset, nbytes = size, _extent(tensor) * tensor.itemsize
+        offset, nbytes = size, extent(tensor) * tensor.itemsize
         size += math.ceil(nbytes / ALIGNMENT) * ALIGNMENT
         return Place(tensor.dtype, tensor.shape, tensor.stride(), offset, nbytes)
 
     return Layout(map_tensors(place, nest), max(size, ALIGNMENT))
 
 
-def _extent(tensor: Tensor) -> int:
+def extent(tensor: Tensor) -> int:
     """How many elements of its storage lie from a tensor's first to its last."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((size - 1) * step for size, step in steps) if tensor.numel() else 0
@@ -121,7 +121,7 @@ def map_tensors(change: Callable[[Tensor], Any], nest: Any) -> Any:
 
 def copy_of(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     """A copy with the very same strides, which `clone` keeps only where there are no gaps."""
-    flat = tensor.detach().as_strided((_extent(tensor),), (1,)).to(device, copy=True)
+    flat = tensor.detach().as_strided((extent(tensor),), (1,)).to(device, copy=True)
     return flat.as_strided(tensor.shape, tensor.stride())
 
 
