@@ -1,24 +1,35 @@
-"""Records on disk: one JSON file each, written whole or not at all, and never changed."""
+"""Records on disk, one JSON file each, and the source of each solution. A file is written whole or not at all."""
 
 import os
 import re
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from grader.core import paths
+from grader.core import paths, source_archive
 from grader.core.record import Record, RecordV1
+from grader.core.solution import Baseline, Solution
 from grader.core.verdict import UsageError
 
 MAX_RECORD_BYTES = 64 << 20
+SOURCES = "sources"
 _decoder = msgspec.json.Decoder(Record | RecordV1)
 
 
 class DamagedRecord(ValueError):
     """A file is not a record that this version can read."""
+
+
+class NoSource(ValueError):
+    """A record's source was not kept, or is not what was graded."""
+
+
+class AlteredSource(NoSource):
+    """There is a file, but it does not hold what was graded."""
 
 
 @dataclass
@@ -38,19 +49,36 @@ def to_json(record: Record) -> bytes:
 
 
 def save(record: Record, folder: Path) -> Path:
+    """Store the record, and first its source, unless that is there already."""
+    # A baseline that the grader wrote is made again from its task.
+    if (solution := record.graded) and not isinstance(solution, Baseline):
+        _save_source(solution, folder)
     label = re.sub(r"[^A-Za-z0-9_]+", "-", record.solution)[:60]
     path = folder / record.task / f"{record.created:%Y%m%dT%H%M%S}-{label}-{secrets.token_hex(4)}.json"
+    _write_whole(path, to_json(record) + b"\n")
+    return path
+
+
+def _save_source(solution: Solution, folder: Path) -> None:
+    """Writers that race write the same solution, so any may win. A damaged copy is replaced."""
+    path = _source_path(folder, solution.sha256)
+    with suppress(NoSource):
+        _read_source(path, solution.name)
+        return
+    _write_whole(path, source_archive.pack(solution))
+
+
+def _write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
+    partial = path.with_name(f"{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(to_json(record) + b"\n")
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.rename(path)
+        partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    return path
 
 
 def load(path: str | Path) -> Record:
@@ -58,9 +86,11 @@ def load(path: str | Path) -> Record:
     try:
         if not path.is_file() or path.stat().st_size > MAX_RECORD_BYTES:
             raise ValueError(f"not a plain file of at most {MAX_RECORD_BYTES >> 20} MiB")
-        return _decode(path.read_text(encoding="utf-8-sig"))
+        record = _decode(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise DamagedRecord(f"{path}: {error}") from error
+    record.attach(path=path)
+    return record
 
 
 def _decode(text: str) -> Record:
@@ -84,3 +114,28 @@ def load_all(folders: Iterable[Path]) -> Found:
         except DamagedRecord as damage:
             found.damaged.append(damage)
     return found
+
+
+def load_source(record: Record) -> Solution:
+    """The source beside a loaded record, or beside its task's folder. Raises NoSource unless it has the hash."""
+    if record.path and re.fullmatch("[0-9a-f]{64}", record.solution_sha256):
+        for folder in record.path.resolve().parents[:2]:
+            if os.path.lexists(path := _source_path(folder, record.solution_sha256)):
+                return _read_source(path, record.solution)
+    raise NoSource(f"its source, {SOURCES}/{record.solution_sha256[:64]}.tar, is not among the records")
+
+
+def _source_path(folder: Path, sha256: str) -> Path:
+    return folder / SOURCES / f"{sha256}.tar"
+
+
+def _read_source(path: Path, name: str) -> Solution:
+    try:
+        if not path.is_file() or path.stat().st_size > source_archive.MAX_ARCHIVE_BYTES:
+            raise ValueError("it is no plain file of a solution's size")
+        solution = source_archive.unpack(path.read_bytes(), name)
+        if solution.sha256 != path.stem:
+            raise ValueError("its files have another hash")
+    except (OSError, ValueError, RecursionError) as error:
+        raise AlteredSource(f"the source in {path} is not what was graded: {error}") from error
+    return solution

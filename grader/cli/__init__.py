@@ -21,6 +21,7 @@ from grader.cli import (
     streams,
     sweep,
     tasks,
+    verify,
 )
 from grader.cli.terminal import complain
 from grader.core import paths
@@ -33,6 +34,7 @@ app.command()(profile.profile)
 app.command()(sweep.sweep)
 app.command()(batch.batch)
 app.command()(leaderboard.leaderboard)
+app.command()(verify.verify)
 app.command()(tasks.tasks)
 app.command()(new.new)
 app.command()(export.export)

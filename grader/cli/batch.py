@@ -43,6 +43,7 @@ def batch(
     own_secrets: Annotated[
         bool, Option("--own-secrets", help="Draw new weights and inputs for every solution.")
     ] = False,
+    repeat: Annotated[int, Option(metavar="N", help="Grade each solution until it has N records.")] = 1,
     json: Annotated[bool, Option("--json", help="Print a record a line, and nothing else.")] = False,
 ) -> None:
     """Grade many solutions. Run again, it grades only those that have no record yet."""
@@ -52,6 +53,7 @@ def batch(
         jobs=jobs,
         scheduler=scheduler,
         own_secrets=own_secrets,
+        repeat=repeat,
     )
     submissions, passed_over = with_folders_opened(given, task_of(chosen), results)
     if passed_over:
@@ -59,7 +61,7 @@ def batch(
     width = min(NAME_WIDTH, max(len(inline(submission.name)) for submission in submissions))
     statuses: Counter[Status] = Counter()
     earlier = 0
-    with _bar(len(submissions)) as step:
+    with _bar(len(submissions) * repeat) as step:
         for finished in run_batch(submissions, chosen):
             statuses[finished.record.status] += 1
             earlier += finished.earlier
@@ -71,9 +73,10 @@ def batch(
     if not json:
         counts = ", ".join(f"{statuses[status]} {status}" for status in reversed(Status) if statuses[status])
         total = statuses.total()
-        show(
-            f"{total} solution{'s' * (total != 1)}: {counts}" + f" ({earlier} graded before)" * bool(earlier)
+        what = f"{total // repeat} solution{'s' * (total != repeat)}" + f", {repeat} grades each" * (
+            repeat > 1
         )
+        show(f"{what}: {counts}" + f" ({earlier} graded before)" * bool(earlier))
         show(f"records: {results}")
     raise typer.Exit(Status.ERROR.exit_code if statuses[Status.ERROR] else 0)
 

@@ -33,11 +33,19 @@ def leaderboard(
     options: Options,
     task: Annotated[str | None, Option(metavar="NAME|PATH", help="Only this task; else all.")] = None,
     results: Results = paths.RUNS,
-    published: Annotated[bool, Option("--published", help="Only the published records.")] = False,
+    published: Annotated[
+        bool | None,
+        Option(
+            "--published/--no-published",
+            help="Only the published records, or none of them; else after yours.",
+        ),
+    ] = None,
     latest: Annotated[bool, Option("--latest", help="Only the newest version of each solution.")] = False,
     top: Annotated[int, Option(min=0, metavar="N", help="Rows to print for a board; 0 is all.")] = 25,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the page, tables and charts.")] = None,
-    chart: Annotated[Path | None, Option(metavar="FILE", help="Write the first board's speed chart.")] = None,
+    chart: Annotated[
+        Path | None, Option(metavar="FILE", help="Write your first board's speed chart.")
+    ] = None,
     markdown: Markdown = False,
     json: Json = False,
     grade: Annotated[
@@ -64,9 +72,8 @@ def leaderboard(
     tasks = list(shipped_tasks()) if all_tasks else [task or DEFAULT_TASK]
     statuses = _grade(tasks, repeat, options, results) if grade else []
 
-    found = make_leaderboard(
-        *find_records(None if published else results, task), latest, one_task=task is not None
-    )
+    parts = find_records(None if published else results, task, with_published=published is not False)
+    found = make_leaderboard(*parts, latest, one_task=task is not None)
     for damage in found.damaged[:MAX_DAMAGED_NAMED]:
         complain(f"skipped {damage}")
     if chart:

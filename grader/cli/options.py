@@ -49,6 +49,9 @@ _FLAGS: dict[str, Any] = {
     "skip_fit": Annotated[
         bool, Option("--skip-fit", help="In the emulator, don't compile the full size for that card.")
     ],
+    "author": Annotated[
+        str | None, Option(metavar="NAME", help="Who wrote it, for the record and the board.")
+    ],
 }
 Command = Callable[..., None]
 

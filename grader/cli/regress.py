@@ -19,27 +19,33 @@ from grader.core.comparison import why_nothing_was_checked
 from grader.core.options import Options
 from grader.tools.compare.revisions import find_revision
 
+CONFIG = Path("regress.yaml")
+
 
 @with_options(but=("task", "seed"))
 def regress(
     options: Options,
-    only: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Only these solutions.")] = None,
+    only: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME|PATH]...", help="Only these solutions, or any files in the repository."),
+    ] = None,
     against: Annotated[str | None, Option(metavar="REV", help="In place of the file's baseline.")] = None,
-    config: Annotated[Path, Option(metavar="FILE", help="The baseline, threshold and floors.")] = Path(
-        "regress.yaml"
-    ),
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help=f"The baseline, threshold and floors; else {CONFIG}.")
+    ] = None,
     task: Annotated[str | None, Option(metavar="NAME|PATH", help="In place of the file's tasks.")] = None,
     seconds: Seconds = SECONDS,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
-    """Fail if a solution under solutions/ is slower than at a git revision, or no longer passes."""
+    """Fail if a solution is slower than at a git revision, or no longer passes."""
     from grader.report import comparison as report
-    from grader.tools.compare.policy import read_policy
-    from grader.tools.compare.regress import check_all, find_entries
+    from grader.tools.compare.entries import find_entries
+    from grader.tools.compare.policy import Policy, read_policy
+    from grader.tools.compare.regress import check_all
 
     check_one_format(json, markdown)
-    policy = read_policy(config)
+    policy = Policy(against) if against and not (config or CONFIG.exists()) else read_policy(config or CONFIG)
     baseline = find_revision(policy.baseline if against is None else against, Path.cwd())
     entries = find_entries(policy, baseline, task, only or ())
     with spinner() as progress:

@@ -37,6 +37,7 @@ class Options:
     unconfined: bool = False
     gpu: str = TARGET_GPUS[0]
     skip_fit: bool = False
+    author: str | None = None
 
     def __post_init__(self) -> None:
         self.device = one_of(self.device, ("auto", *DEVICES), "the device")
@@ -49,6 +50,7 @@ class Options:
             "true",
             "yes",
         )
+        self.author = _author(self.author)
         parse_seed(self.seed)
         for name, seconds in (("build", self.build_timeout), ("call", self.call_timeout)):
             if not 0 < seconds < math.inf:
@@ -73,6 +75,12 @@ def one_of(word: str, choices: Sequence[str], what: str) -> str:
     if (clean := word.strip().lower()) not in choices:
         raise UsageError(f"{what} must be one of {', '.join(choices)}; not {word!r}")
     return clean
+
+
+def _author(name: object) -> str | None:
+    if not isinstance(name, str | None):
+        raise UsageError(f"the author must be text, not {type(name).__name__}")
+    return (name or "").strip().encode(errors="replace").decode() or None  # an argument need not be UTF-8
 
 
 def parse_seed(seed: str | None) -> bytes | None:

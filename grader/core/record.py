@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import Path
 from statistics import median
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from grader.core.solution import Solution
 from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.verdict import Status
 
@@ -85,10 +87,11 @@ class Terms(Struct, frozen=True):
     weight_bytes: Amount | None = None
 
 
-class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
+class Record(Struct, frozen=True, kw_only=True, dict=True, tag_field="format", tag=2):
     format: ClassVar[int] = 2
     task: str
     solution: str
+    author: str | None = None
     shape: str = DEFAULT_SHAPE
     size: Size | None = None  # None if `--set` changed it
     cfg: dict[str, Any]
@@ -96,6 +99,8 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
     prefill_len: int | None = None
     max_seq: int | None = None
     device: Device
+    target_gpu: str | None = None  # the card that the emulator stood for
+    skip_fit: bool = False
     status: Status
     reason: str
     reward: Amount | None
@@ -146,6 +151,20 @@ class Record(Struct, frozen=True, kw_only=True, tag_field="format", tag=2):
         trips, empty = self.samples.round_trip_us, self.samples.empty_round_trip_us
         if self.call_us != (call_time(trips, empty) if trips and empty else None):
             raise ValueError(f"call_us is {self.call_us}, which the samples don't give")
+
+    def attach(self, **where_from: Solution | Path | None) -> None:
+        """Set `graded` or `path`. They are no keys: a record's JSON, its copies and its equality leave them out."""
+        vars(self).update(where_from)
+
+    @property
+    def graded(self) -> Solution | None:
+        """The solution, if this record comes straight from its grade. The store keeps it when it saves the record."""
+        return vars(self).get("graded")
+
+    @property
+    def path(self) -> Path | None:
+        """The file that this record was loaded from."""
+        return vars(self).get("path")
 
     @property
     def calls_us(self) -> list[float]:

@@ -30,8 +30,14 @@ class Solution:
 
     @cached_property
     def sha256(self) -> str:
-        digest = hashlib.sha256(self.entry.encode())
-        for path, content in sorted(self.files.items()):
+        """Of all its files. The entry file's name counts only if the code imports that name."""
+        files = dict(self.files)
+        entry = files.pop(self.entry)
+        digest = hashlib.sha256()
+        for path, content in [
+            (self.entry * self._imports(Path(self.entry).stem), entry),
+            *sorted(files.items()),
+        ]:
             digest.update(f"\0{path}\0{len(content)}\0".encode() + content)
         return digest.hexdigest()
 
@@ -49,10 +55,14 @@ class Solution:
     @cached_property
     def imports_triton(self) -> bool:
         """Or holds CUDA C++: either needs a GPU, or the emulator."""
+        return self._imports("triton") or has_cuda_cpp(self.files)
+
+    def _imports(self, module: str) -> bool:
         sources = (
             content for path, content in self.files.items() if path == self.entry or path.endswith(".py")
         )
-        return any("triton" in imported_names(source) for source in sources) or has_cuda_cpp(self.files)
+        word = module.encode(errors="replace")  # looking for it first saves most of the parsing
+        return any(word in source and module in imported_names(source) for source in sources)
 
     def literal(self, name: str, default: Any) -> Any:
         """The value of a top-level `NAME = literal` in the entry file."""

@@ -71,6 +71,7 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
     record = Record(
         task=spec.name,
         solution=job.label,
+        author=job.options.author,
         shape=job.task.shape,
         size=_size(job),
         cfg=spec.cfg,
@@ -78,6 +79,8 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         prefill_len=spec.prefill_len,
         max_seq=spec.max_seq,
         device=job.device,
+        target_gpu=job.target_gpu,
+        skip_fit=job.skips_fit,
         status=status,
         reason=scrub(" ".join(reason[: 4 * MAX_REASON].split()))[:MAX_REASON],
         reward=reward_for(status, spec.reward_work, times.get("call_us"), problem.replayed),
@@ -105,7 +108,9 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         hardware=Hardware(machine.cpu_name(), machine.cores(), started.gpu or (gpu.name if gpu else None)),
         toolchain=machine.toolchain() | started.toolchain,
     )
-    return replace(record, score=record.earned_score)
+    record = replace(record, score=record.earned_score)
+    record.attach(graded=None if job.refusal else job.solution)
+    return record
 
 
 def _size(job: Job) -> Size | None:

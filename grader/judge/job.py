@@ -35,9 +35,13 @@ class Job:
         return self.solution.name.encode(errors="replace").decode()
 
     @property
-    def emulated_as(self) -> str | None:
-        """The options that can change a verdict in the emulator alone."""
-        return None if self.timed else self.options.gpu + ", --skip-fit" * self.options.skip_fit
+    def target_gpu(self) -> str | None:
+        """This option and the next can change a verdict in the emulator alone."""
+        return None if self.timed else self.options.gpu
+
+    @property
+    def skips_fit(self) -> bool:
+        return self.options.skip_fit and not self.timed
 
     @property
     def timed(self) -> bool:

@@ -21,7 +21,8 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 from grader.core.text import amount, duration
 from grader.report import tables
 from grader.report.escaping import inline
-from grader.report.standings import Board, Row
+from grader.report.rows import Row
+from grader.report.standings import Board
 
 MAX_ROWS = 12
 MAX_HISTORIES = 6
@@ -148,7 +149,7 @@ def host_and_device(board: Board) -> Chart | None:
 
 
 def history(board: Board) -> Chart | None:
-    names = dict.fromkeys(row.solution for row in board.rows if row.solution in board.history)
+    names = dict.fromkeys(row.series for row in board.rows if row.series in board.history)
     if not (lines := [board.history[name] for name in names][:MAX_HISTORIES]):
         return None
     chart, axes = _frame(board, f"Speed by version, in {board.terms.metric}", 2.8, left=0.75, right=2.3)
@@ -164,7 +165,7 @@ def history(board: Board) -> Chart | None:
     _log_scale(axes, axes.yaxis, min(ends) / 1.1, max(ends) * 1.1, EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("version, in the order first graded", color=FAINT)
-    labels = [inline(rows[0].solution, 20) for rows in lines]
+    labels = [inline(rows[0].series, 20) for rows in lines]
     axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1.2)
     return chart
 

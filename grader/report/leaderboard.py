@@ -41,7 +41,7 @@ class Leaderboard:
 
     def write(self, folder: Path) -> None:
         """Write the page, the tables and each board's charts."""
-        from grader.report import charts, page
+        from grader.report import charts, page, sources
 
         (folder / "charts").mkdir(parents=True, exist_ok=True)
         sections = [page.summary_section(summary, place) for place, summary in enumerate(self.summaries, 1)]
@@ -58,16 +58,20 @@ class Leaderboard:
                     drawn.append((chart.description, images["svg"]))
                     text.append(f"![{kind}](charts/{slug}-{kind}.png)")
             sections.append(page.section(board, slug, drawn))
-        (folder / PAGE).write_text(page.render(sections, self.remarks), encoding="utf-8")
+        listings = sources.listings(self.boards, page.MAX_ROWS, folder)
+        (folder / PAGE).write_text(page.render(sections, listings, self.remarks), encoding="utf-8")
         (folder / MARKDOWN).write_text("\n\n".join(text) + "\n", encoding="utf-8")
         (folder / CSV).write_text(tables.as_csv(self.boards), encoding="utf-8")
 
     def write_headline(self, path: Path) -> None:
-        """Write the speed chart of the first board that has one."""
+        """Write the speed chart of the first board that has one: of the user's own, if there are any."""
         from grader.report import charts
 
-        if not (chart := next(filter(None, (charts.draw(board, "speed") for board in self.boards)), None)):
-            raise UsageError("there are no timed records to draw a chart from")
+        own = [board for board in self.boards if board.own]
+        drawn = (charts.draw(board, "speed") for board in own or self.boards)
+        if not (chart := next(filter(None, drawn), None)):
+            advice = "; yours are all untimed, and --published draws the published ones" * bool(own)
+            raise UsageError(f"there are no timed records to draw a chart from{advice}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(chart.render(chart_format(path)))
 
@@ -79,14 +83,14 @@ def chart_format(path: Path) -> str:
 
 
 def make_leaderboard(
-    local: store.Found | None, published: store.Found, latest: bool = False, one_task: bool = False
+    local: store.Found | None, published: store.Found | None, latest: bool = False, one_task: bool = False
 ) -> Leaderboard:
-    """`local` is None where only the published records were asked for. Those of one task make no summary."""
-    own = local or store.Found()
-    boards = sorted(make_boards(own.records, published.records, latest), key=_place)
-    damaged = list(dict.fromkeys(map(str, own.damaged + published.damaged)))
+    """Either part is None if it was left out. The records of one task make no summary."""
+    own, shipped = local or store.Found(), published or store.Found()
+    boards = sorted(make_boards(own.records, shipped.records, latest), key=_place)
+    damaged = list(dict.fromkeys(map(str, own.damaged + shipped.damaged)))
     remarks = []
-    if not any(board.published and board.device == "cuda" for board in boards):
+    if published and not any(board.published and board.device == "cuda" for board in boards):
         remarks.append("There is no published GPU board yet.")
     if local and not local.records:
         remarks.append("There are no local records yet; megaspec leaderboard --grade makes some.")
@@ -100,11 +104,11 @@ def make_leaderboard(
 
 
 def _place(board: Board) -> tuple[Any, ...]:
-    """Published boards first, and within a task GPUs, CPUs and the emulator, the larger cfg first."""
+    """The user's own boards first, and within a task GPUs, CPUs and the emulator, the larger cfg first."""
     device = ("cuda", "cpu", "emulator").index(board.device)
     task = board.task != DEFAULT_TASK, board.task
     return (
-        not board.published,
+        not board.own,
         task,
         device,
         -board.format,

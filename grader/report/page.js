@@ -18,3 +18,23 @@ for (const heading of document.querySelectorAll("th")) {
     body.append(...rows);
   });
 }
+
+// A source opens by its link alone. This numbers its lines, only then, so that a page of many sources loads quickly.
+function numberLines() {
+  for (const listing of document.querySelectorAll(".source:target pre:not(.numbered)")) {
+    const lines = document.createDocumentFragment();
+    for (const line of listing.textContent.split(/(?<=\n)/)) {
+      lines.appendChild(document.createElement("span")).textContent = line;
+    }
+    listing.replaceChildren(lines);
+    listing.classList.add("numbered");
+  }
+}
+addEventListener("hashchange", numberLines);
+addEventListener("load", numberLines);
+
+function closeSource() {
+  document.querySelector(".source:target .close")?.click();
+}
+addEventListener("keydown", (event) => event.key === "Escape" && closeSource());
+addEventListener("click", (event) => event.target.closest(".source, a") || closeSource());

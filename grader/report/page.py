@@ -1,8 +1,8 @@
-"""The leaderboard as one HTML page, which needs no other file and no network."""
+"""The leaderboard as one HTML page, which needs no network."""
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -10,6 +10,7 @@ from jinja2 import Environment, StrictUndefined
 
 from grader.report import suite_tables, tables
 from grader.report.escaping import inline
+from grader.report.sources import Listing
 from grader.report.standings import Board
 from grader.report.suite import Summary
 
@@ -27,6 +28,7 @@ def section(board: Board, slug: str, charts: Sequence[tuple[str, bytes]]) -> dic
         "rows": [("first" if row.rank == 1 else "ranked" if row.rank else "unranked", row) for row in rows],
         "hidden": len(board.rows) - len(rows),
         "rest_in": "leaderboard.csv",
+        "has_sources": True,
         "charts": [(description, b64encode(svg).decode()) for description, svg in charts],
     }
 
@@ -37,21 +39,25 @@ def summary_section(summary: Summary, place: int) -> dict[str, Any]:
         "slug": f"suite-{place}",
         "title": suite_tables.title(summary),
         "subtitle": suite_tables.subtitle(summary),
-        "columns": suite_tables.COLUMNS,
+        "columns": suite_tables.columns(summary),
         "rows": [("first" if row is summary.best else "ranked", row) for row in rows],
         "hidden": hidden,
         "rest_in": "leaderboard.md",
+        "has_sources": False,
         "charts": [],
     }
 
 
-def render(sections: Sequence[dict[str, Any]], remarks: Sequence[str]) -> str:
+def render(
+    sections: Sequence[dict[str, Any]], listings: Mapping[str, Listing], remarks: Sequence[str]
+) -> str:
     template, script = (
         files("grader.report").joinpath(name).read_text("utf-8") for name in ("page.html", "page.js")
     )
     environment = Environment(autoescape=True, trim_blocks=True, undefined=StrictUndefined)
     return environment.from_string(template).render(
         sections=sections,
+        listings=listings,
         remarks=map(inline, remarks),
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),

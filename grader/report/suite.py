@@ -1,4 +1,4 @@
-"""One figure for each solution's name, over all the shipped tasks and their shapes."""
+"""One figure for each author and solution's name, over all the shipped tasks and their shapes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,14 @@ from statistics import fmean
 from grader.core.record import Device
 from grader.report.standings import Board
 
+_Entrant = tuple[str | None, str | None]  # a solution's name and its author
+_BEST: _Entrant = None, None
+
 
 @dataclass(frozen=True)
 class Standing:
     solution: str | None  # None stands for the best of all solutions, shape by shape
+    author: str | None
     score: float  # the mean of `by_task`
     by_task: dict[str, float]  # the mean over a task's shapes
     tasks_graded: int
@@ -45,22 +49,22 @@ def make_summaries(boards: Iterable[Board], suite: Sequence[str]) -> list[Summar
 
 def _summary(device: Device, hardware: str, size: str, boards: list[Board], suite: Sequence[str]) -> Summary:
     shapes = {board.task: board.shapes for board in sorted(boards, key=lambda board: board.last_graded)}
-    scores: dict[str | None, dict[tuple[str, str], float]] = defaultdict(dict)
+    scores: dict[_Entrant, dict[tuple[str, str], float]] = defaultdict(dict)
     for board in (board for board in boards if board.shape in shapes[board.task]):
         place = board.task, board.shape
         for row in board.rows:
-            for name in (row.solution, None) if row.score is not None else ():
+            for name in ((row.solution, row.author), _BEST) if row.score is not None else ():
                 scores[name][place] = max(scores[name].get(place, 0), row.score or 0)
 
-    def standing(name: str | None) -> Standing:
+    def standing(name: _Entrant) -> Standing:
         own = scores[name]
         by_task = {
             task: fmean(own.get((task, shape), 0) for shape in shapes[task]) if task in shapes else 0.0
             for task in suite
         }
-        return Standing(name, fmean(by_task.values()), by_task, len({task for task, _ in own}), len(own))
+        return Standing(*name, fmean(by_task.values()), by_task, len({task for task, _ in own}), len(own))
 
-    rows = [standing(name) for name in sorted(name for name in scores if name is not None)]
+    rows = [standing(name) for name in sorted(scores.keys() - {_BEST}, key=str)]
     return Summary(
-        device, hardware, size, list(suite), standing(None), sorted(rows, key=lambda row: -row.score)
+        device, hardware, size, list(suite), standing(_BEST), sorted(rows, key=lambda row: -row.score)
     )

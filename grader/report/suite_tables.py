@@ -7,14 +7,20 @@ from rich.text import Text
 
 from grader.report import escaping
 from grader.report.suite import Standing, Summary
-from grader.report.tables import NAME_WIDTH, Column, markdown_of
+from grader.report.tables import NAME_WIDTH, Column, author_cell, markdown_of
 
-COLUMNS: list[Column[Standing]] = [
+_AUTHOR: Column[Standing] = Column("author", lambda row: row.author, author_cell, is_text=True)
+_COLUMNS: list[Column[Standing]] = [
     Column("solution", lambda row: row.solution or "(the best for each shape)", is_text=True),
+    _AUTHOR,
     Column("score", lambda row: row.score, "{:.3f}".format),
     Column("tasks graded", lambda row: row.tasks_graded, str),
     Column("shapes graded", lambda row: row.shapes_graded, str),
 ]
+
+
+def columns(summary: Summary) -> list[Column[Standing]]:
+    return [column for column in _COLUMNS if column is not _AUTHOR or any(row.author for row in summary.rows)]
 
 
 def title(summary: Summary) -> str:
@@ -34,13 +40,13 @@ def leading(summary: Summary, top: int) -> tuple[list[Standing], int]:
 def for_terminal(summary: Summary, top: int) -> RenderableType:
     rows, hidden = leading(summary, top)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in COLUMNS:
+    for column in (shown := columns(summary)):
         table.add_column(column.heading, justify="left" if column.is_text else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(escaping.inline(column.cell(row), NAME_WIDTH)) for column in COLUMNS))
+        table.add_row(*(Text(escaping.inline(column.cell(row), NAME_WIDTH)) for column in shown))
     more = [Text(f"and {hidden:,} more; --top 0 shows all", style="dim")] if hidden else []
     return Group(Text(title(summary), style="bold"), Text(subtitle(summary), style="dim"), table, *more)
 
 
 def as_markdown(summary: Summary, top: int = 0) -> str:
-    return markdown_of(title(summary), subtitle(summary), COLUMNS, *leading(summary, top))
+    return markdown_of(title(summary), subtitle(summary), columns(summary), *leading(summary, top))

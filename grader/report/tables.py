@@ -13,12 +13,25 @@ from rich.text import Text
 from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.text import amount, bandwidth, duration
 from grader.report import escaping
-from grader.report.standings import Board, Row
+from grader.report.rows import Row
+from grader.report.standings import Board
 
 R = TypeVar("R")
 NAME_WIDTH = 40
 _ROW_KEYS = (
-    *("rank", "solution", "version", "source", "status", "grades", "score", "rate", "rate_low", "rate_high"),
+    *(
+        "rank",
+        "solution",
+        "author",
+        "version",
+        "source",
+        "status",
+        "grades",
+        "score",
+        "rate",
+        "rate_low",
+        "rate_high",
+    ),
     *(
         "call_us",
         "device_us",
@@ -47,6 +60,10 @@ class Column(Generic[R]):
 _NOTE: Column[Row] = Column("note", lambda row: row.note or None, is_text=True)
 
 
+def author_cell(author: str) -> str:
+    return escaping.inline(author, 2 * NAME_WIDTH)
+
+
 def _margin(row: Row) -> float | None:
     if not (row.rate and row.rate_low and row.rate_high):
         return None
@@ -59,6 +76,7 @@ def columns(board: Board) -> list[Column[Row]]:
     every: list[Column[Row]] = [
         Column("rank", lambda row: row.rank, str),
         Column("solution", lambda row: row.label, is_text=True),
+        Column("author", lambda row: row.author, author_cell, is_text=True),
         Column(escaping.inline(board.terms.metric), lambda row: row.rate, amount),
         Column("±", _margin, lambda share: f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"),
         Column("per call", lambda row: row.call_us, duration),
@@ -69,6 +87,7 @@ def columns(board: Board) -> list[Column[Row]]:
         Column("kernels", lambda row: row.kernels_per_call, amount),
         Column("error", lambda row: row.rel_error, "{:.2g}".format),
         Column("grades", lambda row: row.grades, str),
+        Column("date", lambda row: row.first_graded.date().isoformat(), is_text=True),
         _NOTE,
     ]
     return [column for column in every if any(column.value(row) is not None for row in board.rows)]
@@ -106,7 +125,7 @@ def for_terminal(board: Board, top: int, width: int) -> RenderableType:
     for headings in _fitted(cells, width):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading in headings:
-            justify: Any = "left" if heading == "solution" else "right"
+            justify: Any = "left" if heading in ("solution", "author") else "right"
             table.add_column(Text(heading), justify=justify, overflow="fold")
         for place, row in enumerate(rows):
             texts = (Text(cells[heading][place]) for heading in headings)
@@ -153,12 +172,23 @@ def as_values(board: Board) -> dict[str, Any]:
         "cfg": board.cfg,
         "device": board.device,
         "hardware": board.hardware,
+        "target_gpu": board.target_gpu,
         "published": board.published,
         "format": board.format,
         "metric": board.terms.metric,
         "read_bandwidth": board.read_bandwidth,
-        "rows": [{key: getattr(row, key) for key in _ROW_KEYS} for row in board.rows],
+        "rows": [*map(_row_values, board.rows)],
     }
+
+
+def _row_values(row: Row) -> dict[str, Any]:
+    values = {key: getattr(row, key) for key in _ROW_KEYS}
+    return values | {"date": row.first_graded.isoformat(), "record": record_file(row)}
+
+
+def record_file(row: Row) -> str | None:
+    """One of the row's records, as TASK/FILE."""
+    return "/".join(row.record.path.parts[-2:]) if row.record.path else None
 
 
 def as_csv(boards: Sequence[Board]) -> str:

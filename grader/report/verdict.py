@@ -10,6 +10,7 @@ from grader.core.record import Record
 from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.text import amount, bandwidth, beside_limit, duration, printable, told_apart
 from grader.core.verdict import Status
+from grader.report.escaping import inline
 
 OUTPUT_LINES = 15
 COLOURS = {Status.PASS: "green", Status.GATE: "yellow", Status.UNSUPPORTED: "yellow"}
@@ -34,7 +35,9 @@ def verdict(record: Record) -> RenderableType:
 
 def _rows(record: Record) -> Iterator[tuple[str, str]]:
     terms = record.terms
-    yield "solution", f"{record.solution}, on {record.device} ({record.hardware.name})"
+    by = f" by {inline(record.author, 100)}" if record.author else ""
+    card = f", for the {record.target_gpu.upper()}" if record.target_gpu else ""
+    yield "solution", f"{record.solution}{by}, on {record.device} ({record.hardware.name}){card}"
     shape = "" if record.shape == DEFAULT_SHAPE else f", shape {record.shape}"
     settings = ", ".join(f"{key}={value}" for key, value in record.settings.items())
     yield "task", f"{record.task}{shape} ({settings})"

@@ -9,12 +9,13 @@ from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution
 from grader.judge.job import Job, make_job, shipped_for, starting_up
+from grader.tools.known_tasks import remember_task_file
 
 
 def grade_solution(
     solution: str | Path | Solution | None, options: Options, progress: Progress = silent
 ) -> Record:
-    job = make_job(solution, options)
+    remember_task_file(job := make_job(solution, options))
     from grader.judge.grade import grade_job  # late, so that make_job starts the fork server first
 
     return grade_job(job, progress=progress)
@@ -32,6 +33,7 @@ def grade_shapes(
     from grader.judge.grade import grade_job
 
     for job in jobs:
+        remember_task_file(job)
         yield grade_job(job, progress=prefixed(progress, job.task.shape) if options.all_shapes else progress)
 
 

@@ -9,13 +9,16 @@ from grader.core.task import load_task, shipped_tasks
 from grader.core.verdict import UsageError
 
 
-def find_records(results: Path | None, task: str | None = None) -> tuple[store.Found | None, store.Found]:
+def find_records(
+    results: Path | None, task: str | None = None, with_published: bool = True
+) -> tuple[store.Found | None, store.Found | None]:
     """Those under `results`, if it is given, and the published ones; of one task, if it is named."""
     if results and results != paths.RUNS and not results.is_dir():
         raise UsageError(f"there is no folder {results} to read records from")
     gc.disable()  # records hold no cycles, and the collector's search would take as long as reading them
     try:
-        local, published = store.load_all([results]) if results else None, store.load_all([paths.PUBLISHED])
+        local = store.load_all([results]) if results else None
+        published = store.load_all([paths.PUBLISHED]) if with_published else None
     finally:
         gc.freeze()
         gc.enable()

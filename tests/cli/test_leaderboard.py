@@ -8,10 +8,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from grader import store
+from grader import UsageError, store
 from grader.core import paths
 from grader.report.leaderboard import make_leaderboard
 from grader.tools.records import find_records
+from tests.support.commands import command
 from tests.support.grading import ROOT, megaspec
 from tests.support.records import make_record
 
@@ -35,7 +36,10 @@ def save_all(folder, records):
 def hostile(tmp_path_factory):
     """What the command prints and writes for awkward names, each of which is also a reason."""
     folder = tmp_path_factory.mktemp("with space")
-    records = [make_record(name, 100 + 20 * n, "gate", reason=name) for n, name in enumerate(HOSTILE)]
+    records = [
+        make_record(name, 100 + 20 * n, "gate", reason=name, author=f"={name}")
+        for n, name in enumerate(HOSTILE)
+    ]
     records += [make_record(HOSTILE[3], 400, source="second"), make_record("eager", 5000, "gate")]
     save_all(folder / "runs", records)
     done = megaspec("leaderboard", "--results", "runs", "--out", "out", cwd=folder)
@@ -45,13 +49,14 @@ def hostile(tmp_path_factory):
 
 def test_names_and_reasons_stay_text_on_the_terminal(hostile):
     assert "\x1b" not in hostile[0]
-    assert all(f"gate: {name}" in hostile[0] for name in SHOWN)
+    assert all(f"gate: {name}" in hostile[0] and f" ={name} " in hostile[0] for name in SHOWN)
 
 
 def test_names_and_reasons_stay_text_in_the_page_which_needs_no_other_file(hostile):
     page = (hostile[1] / "index.html").read_text()
     assert page.count("<script") == 1
     assert all(f">gate: {name}</td>" in unescape(page) for name in SHOWN)
+    assert all(f">={name}</td>" in unescape(page) for name in SHOWN)
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
 
 
@@ -59,8 +64,9 @@ def test_names_stay_text_in_the_csv_and_the_markdown(hostile):
     with (hostile[1] / "leaderboard.csv").open() as file:
         rows = {row["solution"]: row for row in csv.DictReader(file) if row["hardware"] == "Some GPU"}
     assert float(rows["'=1+1"]["call_us"]) == pytest.approx(120)
+    assert rows["a|b"]["author"] == "'=a|b"
     markdown = (hostile[1] / "leaderboard.md").read_text()
-    assert all(text in markdown for text in ("&lt;script&gt;", r"a\|b", r"\$\\frac{x\$"))
+    assert all(text in markdown for text in ("&lt;script&gt;", r"| =a\|b |", r"\$\\frac{x\$"))
     assert "<script" not in markdown
 
 
@@ -97,9 +103,22 @@ def test_the_published_gpu_board_is_shown_or_said_to_be_missing(tmp_path, monkey
     assert "no published GPU board" in make_leaderboard(*find_records(tmp_path / "runs")).as_markdown()
     save_all(paths.PUBLISHED, [make_record("ours")])
     found = make_leaderboard(*find_records(tmp_path / "runs"))
-    assert ([board.rows[0].solution for board in found.boards], found.remarks) == (["ours", "local"], [])
+    assert ([board.rows[0].solution for board in found.boards], found.remarks) == (["local", "ours"], [])
     found.write_headline(tmp_path / "docs" / "speed.svg")
-    assert "ours" in (tmp_path / "docs" / "speed.svg").read_text()
+    assert "local" in (tmp_path / "docs" / "speed.svg").read_text()
+
+
+def test_the_published_boards_can_be_left_out_and_never_stand_in_for_ones_own_chart(tmp_path):
+    save_all(tmp_path / "results" / "runs", [make_record("local", None, device="emulator", target_gpu="l4")])
+
+    def boards(*flags):
+        printed = json.loads(command("leaderboard", "--json", *flags, cwd=tmp_path).output)
+        return [(board["published"], board["hardware"]) for board in printed["boards"]]
+
+    assert boards("--no-published") == [(False, "the emulator, for the L4")]
+    assert boards() == boards("--no-published") + boards("--published")
+    with pytest.raises(UsageError, match="yours are all untimed"):
+        boards("--chart", "speed.png")
 
 
 @pytest.mark.parametrize(

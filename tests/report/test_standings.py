@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from grader import store
 from grader.core.record import Hardware, Samples
-from grader.report.standings import make_boards, median_interval
+from grader.report.rows import median_interval
+from grader.report.standings import make_boards
 from tests.support.grading import SAMPLES
 from tests.support.records import make_record
 
@@ -71,7 +72,9 @@ def test_the_interval_covers_the_spread_between_grades():
 def test_forged_worker_samples_buy_no_share_of_first_place():
     """Only format 1 has any."""
     fast = store.load(SAMPLES / "records" / "panels.json")
-    slow = replace(fast, solution="forger", call_us=200.0, reward=fast.terms.work / 200 * 1e6)
+    slow = replace(
+        fast, solution="forger", solution_sha256="f", call_us=200.0, reward=fast.terms.work / 200 * 1e6
+    )
     forged = replace(slow, samples=replace(slow.samples, call_us=[1, 200, 999] * 11))
     assert ranks_of(fast, forged) == {"panels": 1, "forger": 2}
 
@@ -82,7 +85,7 @@ def test_a_source_that_was_ever_wrong_is_never_ranked_under_any_name(status, rep
     bad = make_record("a", status=status, replayed=replayed)
     renamed = make_record("b", solution_sha256=bad.solution_sha256)
     rows = rows_of(bad, *(make_record("a") for _ in range(5)), renamed)
-    assert [(row.rank, row.rate, row.status) for row in rows.values()] == [(None, None, status)] * 2
+    assert [(row.rank, row.rate, row.status) for row in rows.values()] == [(None, None, status)]
 
 
 def test_a_file_of_the_same_name_cannot_displace_a_solution():

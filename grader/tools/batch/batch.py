@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
@@ -22,9 +22,9 @@ from grader.host import locks, machine
 from grader.judge.job import Job, must_confine, options_for, pick_device, starting_up
 from grader.tools.batch.site import Site, check_out_of_reach
 from grader.tools.batch.submissions import Submission
+from grader.tools.known_tasks import remember_task_file
 
 MAX_JOBS = 256
-EMULATED_AS = "emulated_as"  # a key of a record's toolchain
 USUAL_MAX_JOBS = 16  # past this, grades mostly wait for each other's timed calls
 
 
@@ -36,6 +36,7 @@ class BatchOptions(Options):
     jobs: int | None = None
     scheduler: str | None = None
     own_secrets: bool = False
+    repeat: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,6 +44,8 @@ class BatchOptions(Options):
             raise UsageError("a batch takes no seed")
         if self.jobs is not None and not 1 <= self.jobs <= MAX_JOBS:
             raise UsageError(f"--jobs must be from 1 to {MAX_JOBS}, not {self.jobs}")
+        if self.repeat < 1:
+            raise UsageError(f"--repeat must be at least 1, not {self.repeat}")
         if self.jobs and self.scheduler is not None:
             raise UsageError("--jobs is for this machine; a cluster grades one job on each device")
         if self.results is not None:
@@ -75,13 +78,15 @@ class Key(NamedTuple):
     """A submission is not graded again if a record from the same hardware has its key."""
 
     solution: str
+    author: str | None
     solution_sha256: str
     task: str
     task_sha256: str
     shape: str
     cfg: str
     device: str
-    emulated_as: str | None
+    target_gpu: str | None
+    skip_fit: bool
 
 
 class Finished(NamedTuple):
@@ -101,12 +106,12 @@ def run_batch(submissions: Sequence[Submission], options: BatchOptions) -> Itera
 
 
 def _gathered(grades: Iterable[Finished], shapes: list[str]) -> Iterator[Finished]:
-    """One result for a submission, once it has a record at every shape."""
-    waiting: dict[int, dict[str, Finished]] = defaultdict(dict)
+    """One result for a submission, each time that it has one more record at every shape."""
+    waiting: dict[int, dict[str, list[Finished]]] = defaultdict(lambda: {shape: [] for shape in shapes})
     for finished in grades:
-        waiting[place := finished.places[0]][finished.record.shape] = finished
-        if len(waiting[place]) == len(shapes):
-            found = waiting.pop(place)
+        (by_shape := waiting[finished.places[0]])[finished.record.shape].append(finished)
+        if all(by_shape.values()):
+            found = {shape: repeats.pop(0) for shape, repeats in by_shape.items()}
             records = [cast(Record, found[shape].record) for shape in shapes]
             yield Finished(
                 finished.places, over_all_shapes(records), all(each.earlier for each in found.values())
@@ -120,7 +125,8 @@ class _Batch:
         tasks = [self.task_at(each.shape, options.device) for each in options.for_each_shape()]
         self.shapes = [task.shape for task in tasks]
         self.venue = _open_venue(options, tasks)
-        self.missing: dict[Key, list[int]] = {}
+        self.places: dict[Key, list[int]] = {}
+        self.recalled: Counter[Key] = Counter()
 
     def check_places(self) -> None:
         if self.venue.site.confines and not self.options.unconfined:
@@ -128,7 +134,7 @@ class _Batch:
             check_out_of_reach(filter(None, places))
 
     def jobs_of(self, submission: Submission, shapes: list[str]) -> list[Job]:
-        options = self.options
+        options = replace(self.options, author=submission.author) if submission.author else self.options
         with locks.working():
             solution, refusal = submission.read()
             device = pick_device(solution, options.device, bool(self.venue.site.gpus))
@@ -141,33 +147,47 @@ class _Batch:
         """Hash every source before any secret is drawn, so that no source can depend on a secret."""
         for place, submission in enumerate(self.submissions):
             for job in self.jobs_of(submission, self.shapes):
-                self.missing.setdefault(_key_of_job(job), []).append(place)
+                self.places.setdefault(_key_of_job(job), []).append(place)
 
     def recall(self) -> Iterator[Finished]:
-        results = self.options.results
+        results, seen = self.options.results, set()
         for path in sorted(results.rglob("*.json"), reverse=True) if results else ():  # the newest first
             with suppress(store.DamagedRecord):
                 with locks.working():
                     record = store.load(path)
-                counts = (
-                    record.status.is_about_the_solution
-                    and record.format == Record.format
-                    and not record.replayed
-                )
-                if counts and self.venue.site.could_have_made(record) and _key(record) in self.missing:
-                    yield Finished(self.missing.pop(_key(record)), record, earlier=True)
+                key = _key(record)
+                wanted = key in self.places and self.recalled[key] < self.options.repeat
+                if wanted and self._counts(record) and (key, record.seed) not in seen:
+                    seen.add((key, record.seed))  # a copy of a record is no second grade
+                    self.recalled[key] += 1
+                    yield Finished(self.places[key], record, earlier=True)
+
+    def _counts(self, record: Record) -> bool:
+        return (
+            record.status.is_about_the_solution
+            and record.format == Record.format
+            and not record.replayed
+            and self.venue.site.could_have_made(record)
+        )
+
+    def _missing(self) -> Iterator[Key]:
+        """Round by round, so that a slow spell of the machine falls on all solutions alike.
+
+        Within a round it goes shape by shape, so that solutions follow each other on one problem.
+        """
+        keys = sorted(self.places, key=lambda key: self.shapes.index(key.shape))
+        return (key for done in range(self.options.repeat) for key in keys if self.recalled[key] <= done)
 
     def grade(self) -> Iterator[Finished]:
         from grader.tools.batch.lanes import Assignment
 
         venue, options, circle = self.venue, self.options, secrets.token_hex()
         shares = venue.site.confines and not (options.own_secrets or options.unconfined)
-        # Shape by shape, so that solutions follow each other on one problem.
-        waiting = deque(sorted(self.missing.items(), key=lambda item: self.shapes.index(item[0].shape)))
+        waiting = deque(self._missing())
         running: dict[Future[Any], tuple[Assignment, list[int]]] = {}
         while waiting or running:
             for _ in range(min(len(waiting), venue.room - len(running))):
-                key, places = waiting.popleft()
+                places = self.places[key := waiting.popleft()]
                 (job,) = self.jobs_of(self.submissions[places[0]], [key.shape])
                 # A file changed since the plan gets a new secret: its author may have read the shared one in a record.
                 assignment = Assignment(
@@ -177,12 +197,16 @@ class _Batch:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 assignment, places = running.pop(future)
                 record = venue.result(future, assignment)
-                if card := assignment.job.emulated_as:
-                    record.toolchain[EMULATED_AS] = card
-                if options.results:
-                    with locks.working():
-                        store.save(record, options.results)
+                self._keep(record, assignment.job)
                 yield Finished(places, record, earlier=False)
+
+    def _keep(self, record: Record, job: Job) -> None:
+        if self.options.results:
+            record.attach(graded=None if job.refusal else job.solution)  # a cluster sends the record alone
+            with locks.working():
+                store.save(record, self.options.results)
+                remember_task_file(job)
+        record.attach(graded=None)  # the caller may keep every record of a large batch
 
 
 def _open_venue(options: BatchOptions, tasks: list[Task]) -> Venue:
@@ -208,12 +232,12 @@ def _memory_of_a_lane(task: Task) -> float:
 
 
 def _key(record: Record) -> Key:
-    cfg, card = json.dumps(record.cfg, sort_keys=True), record.toolchain.get(EMULATED_AS)
-    names = record.solution, record.solution_sha256, record.task, record.task_sha256
-    return Key(*names, record.shape, cfg, record.device, card)
+    cfg = json.dumps(record.cfg, sort_keys=True)
+    names = record.solution, record.author, record.solution_sha256, record.task, record.task_sha256
+    return Key(*names, record.shape, cfg, record.device, record.target_gpu, record.skip_fit)
 
 
 def _key_of_job(job: Job) -> Key:
     cfg = json.dumps(job.task.spec.cfg, sort_keys=True)
-    names = job.label, job.solution.sha256, job.task.name, job.task.sha256
-    return Key(*names, job.task.shape, cfg, job.device, job.emulated_as)
+    names = job.label, job.options.author, job.solution.sha256, job.task.name, job.task.sha256
+    return Key(*names, job.task.shape, cfg, job.device, job.target_gpu, job.skips_fit)

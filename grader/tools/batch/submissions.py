@@ -27,6 +27,7 @@ class Submission:
     name: str
     reader: Callable[[], Solution]
     path: Path | None = None  # None for a shipped solution, or one given as text
+    author: str | None = None  # in place of the batch's
 
     def read(self) -> tuple[Solution, str | None]:
         """The solution and None. If it can't be read: a placeholder whose hash depends on the cause, and the cause."""

@@ -15,17 +15,25 @@ Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f]+\Z")]
 Rate = Annotated[float, Meta(gt=0, le=1e30)]
 
 
+class File(Struct, frozen=True, forbid_unknown_fields=True):
+    """A solution anywhere in the repository."""
+
+    path: Name
+    task: Name
+
+
 class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     baseline: Name
     threshold: Annotated[float, Meta(gt=0, lt=1)] = 0.1
     tasks: list[Name] = []  # none means all
     skip: list[Name] = []
     floors: dict[Name, dict[Name, dict[Name, Rate]]] = {}  # by GPU, task and solution
+    files: list[File] = []
 
     def floor(self, gpu: str, task: str, solution: str) -> float:
         """The least rate, or 0. A GPU is matched by words, so "H100" names every model of it."""
         matching = (tasks for name, tasks in self.floors.items() if _words(name) <= _words(gpu))
-        return max((tasks.get(task, {}).get(solution, 0) for tasks in matching), default=0)
+        return max((tasks.get(task, {}).get(solution.lower(), 0) for tasks in matching), default=0)
 
 
 _WANTED = {
@@ -34,6 +42,7 @@ _WANTED = {
     "tasks": "must be a list, as in [one, another]",
     "skip": "must be a list, as in [one, another]",
     "floors": "must give a rate above 0, such as 1500000, under a GPU, a task and a solution",
+    "files": "must be a list of paths and their tasks, as in [{path: kernels/mine.py, task: decoder-step}]",
 }
 
 

@@ -2,71 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
 from grader.core.comparison import Comparison, Figures, RegressResult
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
-from grader.core.solution import Solution, read_solution
-from grader.core.task import read_task, shipped_tasks
 from grader.core.task_settings import DEFAULT_SHAPE
 from grader.core.text import amount
-from grader.core.verdict import Status, UsageError
+from grader.core.verdict import Status
 from grader.host import machine
 from grader.sandbox import fork_server
 from grader.tools.compare.decision import is_regression
+from grader.tools.compare.entries import Entry
 from grader.tools.compare.policy import Policy
-from grader.tools.compare.revisions import Revision
 from grader.tools.grading import grade_solution
 
-SOLUTIONS = Path("solutions")
 MAX_AT_ONCE = 4  # each may hold a task's weights at full size
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A solution at the baseline and now. It may be missing from either."""
-
-    task: str  # a name or a path
-    task_name: str
-    name: str
-    old: Solution | None
-    new: Solution | None
-
-
-def find_entries(policy: Policy, baseline: Revision, task: str | None, only: Sequence[str]) -> list[Entry]:
-    """What there is to check: of `task` and the solutions in `only`, where these are given."""
-    for of_gpu in policy.floors.values():
-        for name, solution in ((name, solution) for name, rates in of_gpu.items() for solution in rates):
-            if not (SOLUTIONS / name / f"{solution}.py").is_file():
-                raise UsageError(f"the floors name {solution} of {name}, which is not in {SOLUTIONS}/")
-    tasks = [task] if task else policy.tasks or shipped_tasks()
-    entries = [entry for name in tasks for entry in _entries_of(name, baseline)]
-    wanted, skipped = ({name.strip().lower() for name in names} for names in (only, policy.skip))
-    if unknown := wanted - {entry.name.lower() for entry in entries}:
-        raise UsageError(f"no solution named {min(unknown)!r} is in {SOLUTIONS}/")
-    entries = [e for e in entries if (e.name.lower() in wanted if wanted else e.name.lower() not in skipped)]
-    if not entries:
-        raise UsageError(f"there is no solution to check in {SOLUTIONS}/TASK/; each must set DEVICES")
-    return entries
-
-
-def _entries_of(task: str, baseline: Revision) -> Iterator[Entry]:
-    task_name = task if task in shipped_tasks() else read_task(task).name
-    with baseline.copy_of(SOLUTIONS / task_name) as copy:
-        old, new = (
-            {path.stem: read_solution(path) for path in folder.glob("*.py") if path.exists()}
-            for folder in (copy, SOLUTIONS / task_name)
-        )
-    # A file is a solution if either version sets DEVICES, so that one with a new syntax error is still checked.
-    names = {name for side in (old, new) for name in side if side[name].literal("DEVICES", None)}
-    for name in sorted(names):
-        was_one = name in old and old[name].literal("DEVICES", None)
-        yield Entry(task, task_name, name, old[name] if was_one else None, new.get(name))
 
 
 def check_all(

@@ -145,7 +145,7 @@ def test_secrets_are_not_shared_on_request_or_without_confinement(option):
 def test_a_file_edited_after_a_seed_came_out_gets_another_secret(tmp_path):
     paths = [tmp_path / f"{name}.py" for name in "abcd"]
     for path in paths:
-        path.write_text("raise SystemExit")
+        path.write_text(f"raise SystemExit  # {path.name}")
     records = grade_batch(paths, jobs=1, progress=lambda record: paths[-1].write_text(source()))
     assert records[-1].status == "pass"
     assert records[0].seed == records[-2].seed != records[-1].seed

@@ -9,9 +9,9 @@ from grader.core.options import Options, silent
 from grader.core.solution import from_source
 from grader.core.verdict import Status
 from grader.report.comparison import results_as_markdown
+from grader.tools.compare.entries import Entry
 from grader.tools.compare.policy import Policy
 from grader.tools.compare.regress import (
-    Entry,
     RegressResult,
     check_all,
     figures_are_worse,

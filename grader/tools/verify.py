@@ -1,0 +1,105 @@
+"""Grade a record's stored source again, on the same problem."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from grader import store
+from grader.core.baselines import solution_names, solution_of
+from grader.core.options import Options, Progress, parse_seed
+from grader.core.record import Record
+from grader.core.solution import Solution
+from grader.core.task import Task, read_task, shipped_tasks
+from grader.core.task_settings import SETTABLE_FIELDS
+from grader.core.verdict import Status, UsageError
+from grader.core.verification import Verification
+from grader.judge.job import starting_up
+from grader.tools.grading import grade_solution, prefixed
+from grader.tools.known_tasks import recall_task_file
+
+
+def verify_record(path: Path, task: str | None, limits: Options, progress: Progress) -> Verification:
+    """`limits` has the timeouts and `unconfined`. Raises UsageError if the grade can't be made again."""
+    record = _read(path)
+    options = replace(
+        limits,
+        task=task or _find_task(record),
+        device=record.device,
+        shape=record.shape,
+        gpu=record.target_gpu or limits.gpu,
+        skip_fit=record.skip_fit,
+        author=record.author,
+    )
+    with starting_up():
+        written = read_task(options.task)
+    solution, options = _find_source(record, written), _sized_as(record, options)
+    replayed = grade_solution(solution, replace(options, seed=record.seed), prefixed(progress, "its seed"))
+    fresh = grade_solution(solution, options, prefixed(progress, "a fresh seed"))
+    return Verification.of(record, replayed, fresh)
+
+
+def _read(path: Path) -> Record:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}; give a record, such as results/runs/TASK/NAME.json")
+    try:
+        record = store.load(path)
+    except store.DamagedRecord as damage:
+        raise UsageError(f"this is no sound record: {damage}") from damage
+    if record.status is Status.ERROR:
+        raise UsageError(f"{path} ended in error, which is no verdict on the solution; grade it anew")
+    parse_seed(record.seed)
+    return record
+
+
+def _find_task(record: Record) -> str | Path:
+    if (known := recall_task_file(record.task_sha256)) and known.is_file():
+        return known
+    if record.task not in shipped_tasks():
+        raise UsageError(
+            f"the record's task, {record.task!r}, is not a shipped one; give its file with --task"
+        )
+    return record.task
+
+
+def _find_source(record: Record, task: Task) -> Solution:
+    try:
+        return store.load_source(record)
+    except store.AlteredSource as error:
+        raise UsageError(f"{error}; restore that file, or grade the solution anew") from error
+    except store.NoSource as error:
+        for name in solution_names(task.name):
+            if (shipped := solution_of(task, name)).sha256 == record.solution_sha256:
+                return replace(shipped, name=record.solution)
+        raise UsageError(
+            f"can't verify {record.path}: {error}. Copy it there; a record from before sources were kept has none"
+        ) from error
+
+
+def _sized_as(record: Record, options: Options) -> Options:
+    """The options that give the record's problem. Under another task, the seed would give other inputs."""
+    for sized in _sizes_to_try(record, options):
+        if _poses(task := sized.load_task(record.device), record):
+            return sized
+    cause = (
+        f"the task has changed since this grade: its hash is {task.sha256[:7]}, not {record.task_sha256[:7]}"
+        if task.sha256 != record.task_sha256
+        else "the record's task name, cfg or work is not what its task gives"
+    )
+    raise UsageError(f"{cause}. Give the task's file as it was with --task, or grade the solution anew")
+
+
+def _sizes_to_try(record: Record, options: Options) -> Iterator[Options]:
+    """After `--set`, a record has the settings but not the size that they were applied to."""
+    for size in [record.size] if record.size else [None, "full" if record.device == "emulator" else "small"]:
+        yield (sized := replace(options, size=size))
+        base = sized.load_task(record.device)
+        wanted = {key: getattr(record, key) for key in SETTABLE_FIELDS if key in base.settings} | record.cfg
+        has = {key: getattr(base.spec, key) for key in SETTABLE_FIELDS} | base.spec.cfg
+        changes = {key: value for key, value in wanted.items() if value not in (None, has.get(key))}
+        if changes and not record.size:
+            yield replace(sized, set=changes)
+
+
+def _poses(task: Task, record: Record) -> bool:
+    ours = task.name, task.sha256, task.spec.cfg, task.spec.reward_work
+    return ours == (record.task, record.task_sha256, record.cfg, record.terms.work)
