@@ -10,7 +10,7 @@ COST = instr_interp.cost(CFG, batch=1)
 SPEC = MegaSpec(
     name="instruction-interpreter-dispatch",
     family="e2",
-    title="An interpreter on the GPU: 512 instructions, a fresh program each call, one launch",
+    title="An interpreter on the GPU: {{ n_instr }} instructions, a fresh program each call, one launch",
     blurb="Execute a small data-flow program that arrives as a tensor, without the host's help.",
     keywords=["megakernel", "persistent-kernel", "interpreter", "scheduler", "task-graph"],
     cfg=CFG,
@@ -59,14 +59,16 @@ instruction `i` lie from `max(0, i + 1 - window)` to `i`. Each is drawn uniforml
 The build is not timed. It may repack the bank, allocate, compile, and start a daemon kernel.""",
     gates_md="""The limit of two kernels leaves room to reset some state before the main one. The gates
 don't ask for a good schedule: a kernel that walks the program in order passes, and ranks low.""",
-    regime_md="""At the default cfg a program has about 256 MATVECs of 2 MB each, on 63 distinct matrices.
-Its critical path is about 77 instructions, and its longest chain of MATVECs about 42.""",
+    regime_md="""A program has about {{ n_instr // 2 }} MATVECs of {{ (2 * d * d) | bytes }} each, on a bank of
+{{ n_bank }} matrices. With 512 instructions and a window of 16, its critical path is about 77 instructions, and its
+longest chain of MATVECs about 42.""",
     correctness_md="""Besides the error of the whole answer, each instruction is recomputed from the operand
 slots in your own answer and held to the same tolerance, and slot 0 is held to `x0`.""",
     precision_md="""Accumulate MATVEC and RMSNORM in fp32, and use a true sigmoid. Slots stored as bf16 pass
 at the default cfg; programs that are much deeper need fp32.""",
     perf_md="""Reading a matrix from memory for every MATVEC takes the *streaming time*. That is a yardstick
-and no floor: each matrix is used four times on average, and can be loaded before its operand exists.""",
+and no floor: each matrix is used {{ (n_instr / 2 / n_bank) | round(1) }} times on average, and can be loaded before its
+operand exists.""",
     faithfulness_md="""Work out the order on the device, in every call. Compute every slot, also those that
 nothing reads.""",
 ).validate()

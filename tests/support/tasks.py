@@ -49,4 +49,9 @@ def assert_caught(task, shortcut, solution, changes, saying="", seeds=3, **optio
     """The shortcut is `wrong` under every seed, and a table on the task's page says so in a row of that name."""
     reasons = [mistake(task, solution, changes, seed=seed, **options) for seed in range(seeds)]
     assert all(reason and saying in reason for reason in reasons), reasons
-    assert f"| {shortcut} | `wrong`" in (ROOT / "docs" / "tasks" / f"{task}.md").read_text(encoding="utf-8")
+    assert_documented(task, shortcut, "wrong")
+
+
+def assert_documented(task, shortcut, verdict):
+    page = (ROOT / "docs" / "tasks" / f"{task}.md").read_text(encoding="utf-8")
+    assert f"| {shortcut} | `{verdict}`" in page
