@@ -1,6 +1,8 @@
-"""Everything that needs a GPU, in under ten minutes. A step that fails doesn't stop the rest.
+"""Everything that needs a GPU, in parts of under ten minutes each. A step that fails doesn't stop the rest.
 
-The records, charts and logs end up in one archive.
+    python -m benchmarks.gpu_check [--only NAME ...] [--list] [--out DIR]
+
+A NAME is a part, a step, or a task for all its shapes' parts. The records, charts and logs end up in one archive.
 """
 
 import argparse
@@ -11,60 +13,107 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.in_process import suite
 from grader.core import paths
 from grader.host import machine
 
-BUDGET_SECONDS = 580
-
-_GRADE = "grader leaderboard --grade --results {out}/records --out {out}/board"
+PART_SECONDS = 580  # the limits of a part's steps add up to no more
 _PYTEST = "pytest -m gpu -n 0 -q --tb=short -p no:cacheprovider"
-# In order of worth: name, seconds at most, and arguments to `python -m`.
-STEPS = [
-    ("solutions", 150, f"{_GRADE} --all-tasks"),
-    ("tests", 200, f"{_PYTEST} -k 'not interpreters_on_gpu'"),
-    ("races", 150, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
-    ("repeats", 90, f"{_GRADE} --device cuda --repeat 2"),
-    ("clock", 100, "benchmarks.gpu_clock"),
-    ("tasks", 90, "benchmarks.gpu_tasks --out {out}/tasks"),
-    ("interpreters", 60, "benchmarks.gpu_interpreters"),
-    ("profile", 40, "grader profile triton_dataflow --results {out}/profile"),
-]
+_ON_GPU = "--device cuda --results {out}/tools"
 
 
-def run_step(arguments: list[str], seconds: float, log: Path) -> str:
+class Step(NamedTuple):
+    part: str
+    name: str
+    seconds: int  # at most
+    arguments: str  # to `python -m`
+    says: str = ""  # what its output must hold, in place of an exit code of 0
+
+
+def all_steps() -> list[Step]:
+    """In order of worth."""
+    return [
+        Step("sealed", "tests", 400, f"{_PYTEST} -k 'not interpreters_on_gpu and not emulator_agrees'"),
+        Step("sealed", "clock", 180, "benchmarks.gpu_clock"),
+        *(
+            Step(
+                f"{task}:{shape}",
+                task,
+                PART_SECONDS,
+                f"benchmarks.gpu_suite {task} --shape {shape} --results {{out}}/records",
+            )
+            for task, shape in suite()
+        ),
+        Step("board", "board", 120, "grader leaderboard --results {out}/records --out {out}/board"),
+        Step("emulator", "emulator", PART_SECONDS, f"{_PYTEST} tests/tasks/test_emulator_agrees.py"),
+        Step("many", "batch", 300, "benchmarks.gpu_batch --completions {out}/completions.jsonl"),
+        Step("many", "evaluate", 100, f"grader evaluate {{out}}/completions.jsonl {_ON_GPU}"),
+        Step("many", "sweep", 180, f"grader sweep triton_dataflow --over n_instr=64,512,5120 {_ON_GPU}"),
+        Step("tools", "regress", 280, "grader regress --task instruction-interpreter-dispatch --device cuda"),
+        Step(
+            "tools",
+            "explain",
+            100,
+            "grader explain tests/samples/explain/never_cleared.py --task tile-sum-squares --device cuda --json",
+            says='"findings"',
+        ),
+        Step("tools", "profile", 200, f"grader profile triton_dataflow --ncu {_ON_GPU}"),
+        Step("kernels", "races", 300, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
+        Step("kernels", "tasks", 150, "benchmarks.gpu_tasks --seconds 120 --out {out}/tasks"),
+        Step("kernels", "interpreters", 120, "benchmarks.gpu_interpreters"),
+    ]
+
+
+def run_step(step: Step, out: Path, log: Path) -> str:
+    arguments = [word.format(out=out) for word in shlex.split(step.arguments)]
     with log.open("wb") as file:
         try:
             command = [sys.executable, "-u", "-m", *arguments]
-            code = subprocess.run(command, stdout=file, stderr=file, timeout=seconds, check=False).returncode
+            done = subprocess.run(command, stdout=file, stderr=file, timeout=step.seconds, check=False)
         except subprocess.TimeoutExpired:
             return "ran out of time"
-    return f"failed with code {code}" if code else "ok"
+    succeeded = step.says in log.read_text(errors="replace") if step.says else not done.returncode
+    return "ok" if succeeded else f"failed with code {done.returncode}"
+
+
+def run_steps(steps: list[Step], out: Path) -> bool:
+    """The summary grows step by step, so that parts can be run one at a time into the same folder."""
+    out.mkdir(parents=True, exist_ok=True)
+    outcomes = set()
+    for step in steps:
+        start, log = time.monotonic(), out / f"{step.part.replace(':', '.')}.{step.name}.log"
+        outcomes.add(outcome := run_step(step, out, log))
+        line = f"{step.part}, {step.name}: {outcome}, {time.monotonic() - start:.0f} s"
+        print(f"{log.read_text(errors='replace')}\n{line}\n", flush=True)
+        with (out / "summary.txt").open("a") as summary:
+            print(line, file=summary)
+    archive = shutil.make_archive(str(out), "gztar", out.parent, out.name)
+    print(f"{(out / 'summary.txt').read_text()}archive: {archive}")
+    return outcomes == {"ok"}
 
 
 def main() -> int:
-    names = [name for name, _, _ in STEPS]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "--out", type=Path, default=paths.RUNS / f"gpu-check-{datetime.now(UTC):%Y%m%dT%H%M%S}"
     )
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    options = parser.parse_args()
+    parser.add_argument("--only", nargs="+", metavar="NAME", default=[])
+    parser.add_argument("--list", action="store_true", help="print the parts and steps, and run none")
+    options, steps = parser.parse_args(), all_steps()
+    if unknown := set(options.only) - {name for step in steps for name in (step.part, step.name)}:
+        parser.error(f"no part, step or task is named {', '.join(sorted(unknown))}; see --list")
+    steps = [step for step in steps if not options.only or {step.part, step.name} & set(options.only)]
+    if options.list:
+        for step in steps:
+            print(f"{step.part}, {step.name}: python -m {step.arguments}")
+        return 0
     if not machine.has_gpu():
         parser.exit(1, "gpu-check needs an NVIDIA GPU, and there is none here\n")
-    options.out.mkdir(parents=True, exist_ok=True)
-    deadline, outcomes, summary = time.monotonic() + BUDGET_SECONDS, [], []
-    for name, seconds, template in STEPS:
-        if name in options.only:
-            start, log = time.monotonic(), options.out / f"{name}.log"
-            arguments = [word.format(out=options.out) for word in shlex.split(template)]
-            outcomes.append(run_step(arguments, min(seconds, deadline - start), log))
-            summary.append(f"{name:13} {time.monotonic() - start:4.0f} s  {outcomes[-1]}")
-            print(f"{log.read_text(errors='replace')}\n{summary[-1]}\n", flush=True)
-    (options.out / "summary.txt").write_text("\n".join(summary) + "\n")
-    archive = shutil.make_archive(str(options.out), "gztar", options.out.parent, options.out.name)
-    print(*summary, f"archive: {archive}", sep="\n")
-    return int(set(outcomes) != {"ok"})
+    return int(not run_steps(steps, options.out))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from types import ModuleType
 import torch
 
 from grader.core.importing import import_file
-from grader.core.task import Task, load_task, shipped_tasks
+from grader.core.task import Task, load_task, read_task, shipped_tasks
 from grader.core.verdict import Failure, Status, UsageError
 from grader.judge.checks import Checker
 from grader.judge.hand_over import Timing
@@ -28,7 +28,7 @@ def suite(tasks: Sequence[str] = (), shape: str = "all") -> list[tuple[str, str]
     return [
         (task, each)
         for task in tasks or shipped_tasks()
-        for each in (load_task(task).shapes if shape == "all" else [shape])
+        for each in (read_task(task).shapes if shape == "all" else [shape])
     ]
 
 

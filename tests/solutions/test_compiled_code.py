@@ -5,6 +5,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from benchmarks.suite_check import compiled_at_full_size, described, fits_without_spills
 from grader.core.solution import read_solution, shipped_paths
 from grader.core.task import DEFAULT_TASK, load_task, shipped_tasks
 from grader.judge.problem import Problem
@@ -34,9 +35,16 @@ def resident_kernel(task, name, gpu, architecture):
     return kernel
 
 
-@each_solution
-def test_it_fits_an_h100_without_spills(task, name):
+@pytest.mark.triton
+@pytest.mark.parametrize(("task", "name"), SAMPLED)
+def test_a_sampled_solution_fits_an_h100_without_spills(task, name):
     assert resident_kernel(task, name, "h100", "sm_90").spills == 0
+
+
+@pytest.mark.parametrize(("task", "name"), [each for each in TRITON_SOLUTIONS if each not in SAMPLED])
+def test_any_other_solution_fits_an_h100_without_spills(task, name):
+    result = compiled_at_full_size(task, name)
+    assert fits_without_spills(result), described(result)
 
 
 @pytest.mark.triton
