@@ -56,7 +56,7 @@ def all_steps() -> list[Step]:
             "tools",
             "explain",
             100,
-            "grader explain tests/samples/explain/never_cleared.py --task tile-sum-squares --device cuda --json",
+            "grader explain tests/samples/explain/no_wait.py --task tile-sum-squares --device cuda --json",
             says='"findings"',
         ),
         Step("tools", "profile", 200, f"grader profile triton_dataflow --ncu {_ON_GPU}"),
