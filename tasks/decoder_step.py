@@ -1,6 +1,8 @@
 """One token through a Llama-style decoder with a prefilled cache, in one launch."""
 
+import decoder_prose
 import llama_decoder
+import one_token
 
 from spec import MegaSpec
 
@@ -9,7 +11,7 @@ COST = llama_decoder.cost(CFG, batch=1)
 
 SPEC = MegaSpec(
     name="decoder-step",
-    title="A decoder's step: one token through eight Llama-style layers in one launch",
+    title="A decoder's step: one token through {{ n_layers }} Llama-style layers in one launch",
     blurb="Keep memory busy through a chain of small dependent steps, with a cache that lasts between calls.",
     keywords=["megakernel", "persistent-kernel", "llama", "decode", "kv-cache", "memory-bound"],
     cfg=CFG,
@@ -19,7 +21,7 @@ SPEC = MegaSpec(
     batch=1,
     prefill_len=880,
     max_seq=1024,
-    tol=5e-2,
+    tol=0.035,
     bytes_per_step=COST["bytes"],
     reward_metric="tokens/s",
     reward_work=COST["work"],
@@ -41,30 +43,13 @@ kv_cache  a pair (keys, values) for each layer, each (batch, n_kv_heads, max_seq
     intro_md="""Decoding one token reads every weight once and does little with it, so memory should be the
 limit. As separate kernels it isn't: memory idles at each of over a hundred launches. This is the job that
 megakernels exist for.""",
-    spec_md="""Each layer does this:
-
-```
-q, k, v          = qkv @ rms_norm(x, attention_norm, eps)
-keys[position]   = rope(k)
-values[position] = v
-heads            = softmax(keys[: position + 1] @ rope(q) / sqrt(head_dim)) @ values[: position + 1]
-x                = x + out @ heads
-gate, up         = gate_up @ rms_norm(x, mlp_norm, eps)
-x                = x + down @ (silu(gate) * up)
-```
-
-Head `h` uses the keys and values of head `h // (n_heads / n_kv_heads)`. RoPE turns each pair
-`(i, i + head_dim / 2)` of a head by the angle `position * rope_base ** (-2 * i / head_dim)`.""",
-    contract_md="""The first `prefill_len` rows of the cache are filled, and their keys are already turned. The
-other rows hold leftovers. The cache is yours: change it in place, or copy it to a layout of your own. It is
-checked only through the answers of later calls.
-
-The build is not timed. It may repack the weights and the cache, allocate and compile.""",
-    regime_md="A call reads 805 MB of weights, far more than L2 holds, and about 30 MB of cache.",
-    correctness_md="""One row among 900 hardly moves `hidden`, which is why the answer includes `heads`. Besides
-the error of each whole tensor, each head of each layer is held to the same tolerance, and each element of
-`hidden` to twice that, relative to its own size or to a typical element's if that is larger.""",
-    precision_md="Accumulate in fp32. Rounding every activation to bf16 passes.",
+    spec_md=f"Each layer does this:\n\n{decoder_prose.LAYER}\n\n{decoder_prose.TERMS}",
+    contract_md=f"""The first `prefill_len` rows of the cache are filled, and their keys are already turned. The
+other rows hold leftovers. {decoder_prose.OWN_CACHE}""",
+    regime_md="""A call reads {{ weight_bytes | bytes }} of weights, far more than L2 holds at full size, and about
+{{ (4 * batch * n_layers * n_kv_heads * (d // n_heads) * prefill_len) | bytes }} of cache.""",
+    correctness_md=decoder_prose.step_checks(one_token.HEAD_SLACK, one_token.ELEMENT_SLACK),
+    precision_md=f"{decoder_prose.PRECISION} {decoder_prose.HARD_NUMBERS}",
     perf_md="""The yardsticks are the same model under CUDA graphs, and the time to read the weights once. No
 weight depends on the token, so each can be on its way before the vector that it multiplies exists.""",
 ).validate()

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from mailboxes import receive, send
 from torch import Tensor
-from weight_stream import multiply, own_pairs, own_slice, pack, unpack
+from weight_stream import multiply, own_pairs, pack, unpack
 
 NO_SCORE = tl.constexpr(-1e30)  # finite, so that a span with no rows yet gives no NaN
 
@@ -28,14 +28,26 @@ def pack_cache(kv_cache: list[tuple[Tensor, Tensor]], n_spans: int, span: int) -
 
 
 @triton.jit
+def load_angles(angles: tl.tensor, position: tl.tensor, pairs: tl.tensor, S: tl.constexpr) -> tl.tensor:
+    """(..., 2): the cosine and sine in `rope_table` for some pairs of a head."""
+    cosines = angles + position * S.head_dim + pairs
+    return tl.join(tl.load(cosines), tl.load(cosines + S.head_dim // 2))
+
+
+@triton.jit
+def turn(pairs: tl.tensor, rope: tl.tensor) -> tl.tensor:
+    a, b = tl.split(pairs)
+    cos, sin = tl.split(rope)
+    return tl.join(a * cos - b * sin, b * cos + a * sin)
+
+
+@triton.jit
 def send_qkv(
     box: tl.tensor, rows: tl.tensor, step: tl.constexpr, rope: tl.tensor, tag: tl.tensor, S: tl.constexpr
 ) -> None:
     """Turn this block's (PAIRS, 2) rows of q or k by RoPE, or leave rows of v, and send them."""
-    a, b = tl.split(rows)
-    cos, sin = tl.split(rope)
     pair = own_pairs(step, S)
-    turned = tl.join(a * cos - b * sin, b * cos + a * sin)
+    turned = turn(rows, rope)
     is_value = pair // (S.head_dim // 2) >= S.n_heads + S.n_kv_heads
     send(box + pair[:, None] * 2 + tl.arange(0, 2)[None, :], tl.where(is_value[:, None], rows, turned), tag)
 
@@ -106,9 +118,16 @@ def attend_span(
 
 
 @triton.jit
+def head_slice(S: tl.constexpr) -> tl.tensor:
+    """(PAIRS, 2): the places in all the heads' outputs that this block merges."""
+    PAIRS: tl.constexpr = S.n_heads * S.head_dim // 2 // S.blocks
+    return (tl.program_id(0) * PAIRS + tl.arange(0, PAIRS))[:, None] * 2 + tl.arange(0, 2)[None, :]
+
+
+@triton.jit
 def receive_spans(box: tl.tensor, tag: tl.tensor, S: tl.constexpr) -> tl.tensor:
     """(n_spans, 2 * PAIRS, 2): each span's output and log weight, for this block's slice of the heads."""
-    place = tl.reshape(own_slice(S), (1, 2 * S.pairs))
+    place = tl.reshape(head_slice(S), (1, S.n_heads * S.head_dim // S.blocks))
     item = place // S.head_dim * S.n_spans + tl.arange(0, S.n_spans)[:, None]
     slots = box + item * 2 * S.head_dim + place % S.head_dim
     return receive(slots[:, :, None] + tl.arange(0, 2)[None, None, :] * S.head_dim, tag, S.threads)
@@ -118,4 +137,4 @@ def receive_spans(box: tl.tensor, tag: tl.tensor, S: tl.constexpr) -> tl.tensor:
 def merge_spans(spans: tl.tensor, S: tl.constexpr) -> tl.tensor:
     outputs, log_weights = tl.split(spans)
     shares = tl.exp(log_weights - tl.max(log_weights, axis=0)[None, :])
-    return tl.reshape(tl.sum(outputs * shares, axis=0) / tl.sum(shares, axis=0), (S.pairs, 2))
+    return tl.reshape(tl.sum(outputs * shares, axis=0) / tl.sum(shares, axis=0), (spans.shape[1] // 2, 2))

@@ -12,21 +12,28 @@ from torch.nn.functional import pad
 from weight_stream import load_tile, multiply, neighbouring_rows, own_pairs
 
 
+def gate_up_pairs(gate_up: Tensor, d: int) -> Tensor:
+    """Each gate's row paired with its up's, and padded to a whole number of the steps of `down`."""
+    return pad(gate_up.unflatten(0, (2, -1)), (0, 0, 0, -(len(gate_up) // 2) % d)).transpose(0, 1)
+
+
 def mlp_pairs(gain: Tensor, gate_up: Tensor, down: Tensor) -> list[Tensor]:
-    """The MLP's two matrices as pairs of rows, for `pack_stream`. A gate is paired with its up."""
-    d, d_ff = down.shape
-    return [
-        pad((gate_up * gain).view(2, d_ff, d), (0, 0, 0, -d_ff % d)).transpose(0, 1),
-        neighbouring_rows(down),
-    ]
+    """The MLP's two matrices as pairs of rows, for `pack_stream`."""
+    return [gate_up_pairs(gate_up * gain, len(down)), neighbouring_rows(down)]
+
+
+@triton.jit
+def swiglu(pairs: tl.tensor) -> tl.tensor:
+    gate, up = tl.split(pairs)
+    return gate * tl.sigmoid(gate) * up
 
 
 @triton.jit
 def send_swiglu(
     box: tl.tensor, tile: tl.tensor, x: tl.tensor, step: tl.tensor, tag: tl.tensor, S: tl.constexpr
 ) -> None:
-    gate, up = tl.split(multiply(tile, x))
-    send(box + own_pairs(step, S), gate * tl.sigmoid(gate) * up, tag)
+    rows = multiply(tile, x)
+    send(box + own_pairs(step, S), swiglu(rows), tag)
 
 
 @triton.jit

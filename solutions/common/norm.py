@@ -6,4 +6,4 @@ import triton.language as tl
 
 @triton.jit
 def normalise(x: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return x * tl.rsqrt(tl.sum(x * x) / S.d + S.eps)
+    return x * tl.rsqrt(tl.sum(x * x) / x.numel + S.eps)

@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 
-def _steps(pairs: Tensor, d: int) -> Tensor:
-    """(n, 2, columns) pairs of rows as (steps, d / 2 pairs, d columns, 2), padded with zeros."""
+def cut_into_steps(pairs: Tensor, d: int, width: int) -> Tensor:
+    """(n, 2, columns) pairs of rows as (steps, d / 2 pairs, `width` columns, 2), padded with zeros."""
     n, _, columns = pairs.shape
-    padded = pad(pairs, (0, -columns % d, 0, 0, 0, -n % (d // 2)))
-    return padded.view(-1, d // 2, 2, padded.shape[2] // d, d).permute(0, 3, 1, 4, 2).flatten(0, 1)
+    padded = pad(pairs, (0, -columns % width, 0, 0, 0, -n % (d // 2)))
+    return padded.view(-1, d // 2, 2, padded.shape[2] // width, width).permute(0, 3, 1, 4, 2).flatten(0, 1)
 
 
 def neighbouring_rows(matrix: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def pack_stream(matrices: list[Tensor], d: int, blocks: int) -> Tensor:
 
     A matrix takes a step for each d rows and d columns; the steps go along its columns first.
     """
-    steps = torch.cat([_steps(pairs, d) for pairs in matrices])
+    steps = torch.cat([cut_into_steps(pairs, d, d) for pairs in matrices])
     return steps.unflatten(1, (blocks, -1)).transpose(2, 3).contiguous().view(torch.int32).squeeze(-1)
 
 
@@ -74,6 +74,12 @@ def unpack(words: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def products(tile: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """(D, PAIRS, 2): the terms of `multiply`. Several tiles' can be added inside each thread, and summed once."""
+    return unpack(tile) * x[:, None, None]
+
+
+@triton.jit
 def multiply(tile: tl.tensor, x: tl.tensor) -> tl.tensor:
     """(PAIRS, 2): the dot product of each of the tile's rows with `x`."""
-    return tl.sum(unpack(tile) * x[:, None, None], axis=0)
+    return tl.sum(products(tile, x), axis=0)

@@ -18,6 +18,7 @@ import triton
 import triton.language as tl
 from attention import (
     attend_span,
+    load_angles,
     load_span,
     merge_spans,
     pack_cache,
@@ -126,8 +127,7 @@ def decode_kernel(
 
     own = own_slice(S)
     residual = tl.load(x + own)
-    angle = angles + position * S.head_dim + own_pairs(0, S) % (S.head_dim // 2)
-    rope = tl.join(tl.load(angle), tl.load(angle + S.head_dim // 2))
+    rope = load_angles(angles, position, own_pairs(0, S) % (S.head_dim // 2), S)
     tile = load_tile(stream, 0, S)
 
     for layer in tl.range(S.n_layers, disable_licm=NO_HOISTING):

@@ -1,0 +1,1 @@
+../common/int4_stream.py

@@ -1,0 +1,1 @@
+../common/eager_layers.py

@@ -1,0 +1,1 @@
+../common/weight_stream.py

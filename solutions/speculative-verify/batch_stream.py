@@ -1,0 +1,1 @@
+../common/batch_stream.py
