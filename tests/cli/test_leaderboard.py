@@ -40,7 +40,10 @@ def hostile(tmp_path_factory):
         make_record(name, 100 + 20 * n, "gate", reason=name, author=f"={name}")
         for n, name in enumerate(HOSTILE)
     ]
-    records += [make_record(HOSTILE[3], 400, source="second"), make_record("eager", 5000, "gate")]
+    records += [
+        make_record(HOSTILE[3], 400, source="second", author=f"={HOSTILE[3]}"),
+        make_record("eager", 5000, "gate"),
+    ]
     save_all(folder / "runs", records)
     done = megaspec("leaderboard", "--results", "runs", "--out", "out", cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")

@@ -54,3 +54,11 @@ def test_an_oversized_solution_is_refused_unread(tmp_path):
 def test_devices_are_read_without_running_anything(tmp_path, source, devices):
     write(tmp_path, {"mine.py": f"raise SystemExit\n{source}"})
     assert read_solution(tmp_path / "mine.py").devices == devices
+
+
+def test_the_same_bytes_are_the_same_solution_unless_the_code_imports_the_files_name(tmp_path):
+    names = ("a.py", "b.txt", "team/solution.py", "numpy.py")
+    write(tmp_path, dict.fromkeys(names, "import numpy as np  # a, b, solution"))
+    paths = (tmp_path / "a.py", tmp_path / "b.txt", tmp_path / "team", tmp_path / "numpy.py")
+    a, b, team, shadowing = (read_solution(path, siblings=False).sha256 for path in paths)
+    assert a == b == team != shadowing

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,8 @@ from grader import store
 from grader.core.record import Hardware
 from grader.core.solution import MAX_PYTHON_BYTES
 from grader.tools.batch import site
+from grader.tools.batch.batch import BatchOptions, run_batch
+from grader.tools.batch.submissions import of_source
 from tests.support.commands import command
 from tests.support.grading import ROOT
 from tests.support.product import TASK, sample
@@ -228,3 +231,28 @@ def test_an_emulated_record_is_kept_only_for_the_same_card(tmp_path):
         return record.seed
 
     assert len({seed(), seed(), seed(gpu="l4"), seed(skip_fit=True)}) == 3
+
+
+def test_repeat_brings_each_solution_to_that_many_grades_each_on_a_new_seed(tmp_path):
+    (tmp_path / "a.py").write_text(source())
+
+    def summary(*flags):
+        return command("batch", "a.py", *ON_PRODUCT, *flags, cwd=tmp_path).output.splitlines()[-2]
+
+    assert summary() == "1 solution: 1 pass"
+    (first,) = tmp_path.glob("results/runs/*/*.json")
+    first.with_name("copy.json").write_bytes(first.read_bytes())
+    assert summary("--repeat", 3) == "1 solution, 3 grades each: 3 pass (1 graded before)"
+    assert summary("--repeat", 2) == "1 solution, 2 grades each: 2 pass (2 graded before)"
+    assert len({record.seed for record in store.load_all([tmp_path]).records}) == 3
+
+
+def test_two_authors_of_the_same_bytes_get_a_record_each_and_the_source_is_kept_once(tmp_path):
+    submissions = [replace(of_source("x = 1"), author=author) for author in ("one", "two\udcff", None)]
+    options = BatchOptions(TASK, "cpu", author="keeper", results=tmp_path)
+    for earlier in (False, True):
+        found = {
+            each.places[0]: (each.record.author, each.earlier) for each in run_batch(submissions, options)
+        }
+        assert found == {0: ("one", earlier), 1: ("two?", earlier), 2: ("keeper", earlier)}
+    assert len(list((tmp_path / "sources").iterdir())) == 1

@@ -7,7 +7,7 @@ import pytest
 from grader.core.comparison import Comparison, Figures, Side, why_nothing_was_checked
 from grader.core.options import Options, silent
 from grader.core.solution import from_source
-from grader.core.verdict import Status
+from grader.core.verdict import Status, UsageError
 from grader.report.comparison import results_as_markdown
 from grader.tools.compare.entries import Entry
 from grader.tools.compare.policy import Policy
@@ -166,3 +166,22 @@ def test_names_and_reasons_stay_text_in_a_job_summary():
         [RegressResult(solution="a|b", verdict="crash", detail="<script>\n$x$", failed=True)]
     )
     assert r"| a\|b | crash ❌ | &lt;script&gt;\\n\$x\$ |" in table
+
+
+def test_any_file_in_the_repository_is_checked_by_its_path_with_no_settings_file(tmp_path, monkeypatch):
+    count_only_sleep(monkeypatch)
+    commit(tmp_path / "mine", {"my kernels/Paced.py": PACED, "my kernels/pace.py": "SECONDS = 0"})
+    write(tmp_path, {"mine/my kernels/pace.py": "SECONDS = 0.005", "outside.py": PACED})
+
+    def regress(*arguments):
+        return command("regress", *arguments, "--against", "main", "--seconds", 0, cwd=tmp_path / "mine")
+
+    code, output = regress("my kernels/Paced.py", "--task", "tile-sum-squares")
+    assert code == 1 and re.search("Paced +slower", output), output
+    mistakes = {
+        "with --task": ["my kernels/Paced.py"],
+        "now or at the baseline": ["typo.py", "--task", "decoder-step"],
+    }
+    for cause, arguments in (mistakes | {"outside the": ["../outside.py", "--task", "decoder-step"]}).items():
+        with pytest.raises(UsageError, match=cause):
+            regress(*arguments)
