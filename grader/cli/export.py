@@ -14,7 +14,7 @@ from grader.cli.terminal import show
 from grader.core.options import Options
 
 
-@with_options("shape", "size", "set")
+@with_options("shape", "size", "set", "gpu")
 def export(
     options: Options,
     task: Annotated[str, Argument(metavar="TASK", help="A shipped task's name, or a task file.")],

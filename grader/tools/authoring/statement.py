@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import textwrap
 from typing import Any
 
@@ -27,7 +28,7 @@ _RULES = """\
 def statement(task: Task) -> str:
     spec = task.spec
     sections = {
-        "The computation": [spec.spec_md or _reference(task)],
+        "The computation": [spec.spec_md or reference(task)],
         "What to write": [_module_interface(task) if task.is_module else _interface(task), spec.contract_md],
         "Rules": [_RULES, spec.faithfulness_md],
         "Checks": [_checks(task), spec.correctness_md, spec.precision_md],
@@ -40,14 +41,17 @@ def statement(task: Task) -> str:
     return "\n\n".join(part.strip() for part in parts if part.strip()) + "\n"
 
 
-def _reference(task: Task) -> str:
+def reference(task: Task) -> str:
     source = module_in(task.spec.model_src) or task.spec.model_src
-    neighbours = [f"`{path}`:\n\n{_code(text)}" for path, text in task.spec.neighbours.items()]
-    return "\n\n".join([f"This reference defines it:\n\n{_code(source)}", *neighbours])
+    source = re.sub(r"\n{4,}", "\n\n\n", source)  # where its SPEC was
+    neighbours = [f"`{path}`:\n\n{fenced(text)}" for path, text in task.spec.neighbours.items()]
+    return "\n\n".join([f"This reference defines it:\n\n{fenced(source)}", *neighbours])
 
 
-def _code(source: str, language: str = "python") -> str:
-    return f"```{language}\n{source.strip()}\n```"
+def fenced(source: str, language: str = "python") -> str:
+    """The fence is longer than any in the source."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", source)), default=0))
+    return f"{fence}{language}\n{source.strip()}\n{fence}"
 
 
 def _interface(task: Task) -> str:
@@ -70,17 +74,17 @@ def _interface(task: Task) -> str:
     source = "\n\n".join(
         f"def {head}:\n{textwrap.indent(_docstring(doc), '    ')}" for head, doc in functions
     )
-    sizes = f"`cfg` holds {_listed(spec.cfg) or 'nothing'}. The batch is {spec.batch}."
+    sizes = f"`cfg` holds {listed(spec.cfg) or 'nothing'}. The batch is {spec.batch}."
     if task.hook("make_kv_cache"):
         sizes += (
             f"\nThe cache starts with {spec.prefill_len} positions and has room for {spec.max_seq}."
             " Each call adds one,\nand the handle is built again before the room runs out."
         )
-    return f"{_FILES}\nThe tensors that it is given are already on the device.\n\n{_code(source)}\n\n{sizes}"
+    return f"{_FILES}\nThe tensors that it is given are already on the device.\n\n{fenced(source)}\n\n{sizes}"
 
 
 def _module_interface(task: Task) -> str:
-    spec, numbers = task.spec, _listed(task.settings)
+    spec, numbers = task.spec, listed(task.settings)
     sizes = f"\n\nIt is graded with these top-level numbers, whatever the file says: {numbers}." * bool(
         numbers
     )
@@ -94,7 +98,7 @@ In place of the class, it may define `{spec.entry_build}({BUILD_PARAMETERS})`, w
 name and returns a handle, and `{spec.entry_step}(handle, *inputs)`. Either form may add `teardown(handle)`.{sizes}"""
 
 
-def _listed(settings: dict[str, Any]) -> str:
+def listed(settings: dict[str, Any]) -> str:
     return ", ".join(f"`{key}` = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())
 
 

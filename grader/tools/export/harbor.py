@@ -23,7 +23,7 @@ from grader.core.solution import FOLDER_ENTRY, Solution
 from grader.core.task import Task
 from grader.core.verdict import UsageError
 from grader.judge.job import best_shipped
-from grader.tools.authoring.statement import statement
+from grader.tools.models.prompts import card_name, prompt_for
 
 IMAGES = {"cuda": "nvidia/cuda:13.0.2-devel-ubuntu24.04", "cpu": "ubuntu:24.04"}
 SOLUTION_FOLDER = "/app/solution"
@@ -38,6 +38,8 @@ class Export:
     oracle: Solution  # what solution/solve.sh hands in
     image: str
     allow_unconfined: bool
+    gpu: str
+    prompt: str
 
     def files(self) -> dict[str, bytes]:
         if not _IMAGE_NAME.fullmatch(self.image):
@@ -71,9 +73,14 @@ class Export:
         spec = self.task.spec
         # Besides torch itself, the judge and the worker hold several copies of the weights.
         memory_mb = 8192 + int(8 * self.task.cost.get("weight_bytes", 0)) // 2**20
-        machine = {"build_timeout_sec": 3600.0, "cpus": 4, "memory_mb": memory_mb, "storage_mb": 32768}
+        machine: dict[str, Any] = {
+            "build_timeout_sec": 3600.0,
+            "cpus": 4,
+            "memory_mb": memory_mb,
+            "storage_mb": 32768,
+        }
         if self.device == "cuda":
-            machine["gpus"] = 1
+            machine |= {"gpus": 1, "gpu_types": [card_name(self.gpu)]}
         name = re.sub(r"\.{2,}", ".", spec.name)  # Harbor refuses two dots in a row
         return {
             "schema_version": "1.4",
@@ -112,7 +119,6 @@ class Export:
             export=self,
             folder=SOLUTION_FOLDER,
             neighbours=sorted({path.partition("/")[0] for path in spec.neighbours}),
-            statement=statement(self.task),
             fields={name: _literal(value) for name, value in values.items()},
             **more,
         ).encode()
@@ -123,7 +129,9 @@ def plan_export(options: Options, solution: str | None, image: str | None, allow
     oracle = best_shipped(options.task, device) if solution is None else solution_of(task, solution)
     if device not in oracle.devices:
         raise UsageError(f"{oracle.name} doesn't run on {device}; name another with --solution")
-    return Export(task, device, oracle, image or IMAGES[device], allow_unconfined)
+    return Export(
+        task, device, oracle, image or IMAGES[device], allow_unconfined, options.gpu, prompt_for(options)
+    )
 
 
 def write(export: Export, out: Path) -> None:
@@ -161,14 +169,20 @@ def _grader_files() -> dict[str, bytes]:
 
 
 def _requirements() -> list[str]:
-    """Our dependencies, with torch at the version here, so that both images get the same one."""
+    """Our dependencies at the versions here, which the prompt names, so that each build of an image is the same."""
     if paths.PACKAGE.parent == paths.SHIPPED:
         project = tomllib.loads((paths.SHIPPED / "pyproject.toml").read_text(encoding="utf-8"))
         needed = project["project"]["dependencies"]
     else:
         needed = [line for line in metadata.requires("megaspec") or () if "extra ==" not in line]
-    torch = f"torch=={metadata.version('torch').partition('+')[0]}"
-    return [torch if re.match(r"torch\b", line) else line for line in needed]
+    return list(map(_pinned, needed))
+
+
+def _pinned(requirement: str) -> str:
+    """One that isn't installed here, as Linux's own are not on a Mac, stays as it is."""
+    name = re.split(r"[^\w.-]", requirement)[0]
+    found = next(iter(metadata.distributions(name=name)), None)
+    return f"{name}=={found.version.partition('+')[0]}" if found else requirement
 
 
 def _as_folder(solution: Solution) -> dict[str, bytes]:

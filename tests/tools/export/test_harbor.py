@@ -9,9 +9,11 @@ import tomllib
 
 import pytest
 
+import grader
 from grader import UsageError
 from grader.core import paths
 from grader.core.task import load_task
+from grader.host import machine
 from grader.sandbox import fork_server
 from grader.tools.export import verify
 from tests.support.commands import command
@@ -30,11 +32,12 @@ def exported(tmp_path_factory):
     return out
 
 
-def run_script(script, folder):
+def run_script(script, folder, code=0):
     variables = {"SOLUTION": folder / "solution", "LOGS": folder / "logs", "PYTHON": sys.executable}
     environment = os.environ | {f"MEGASPEC_{name}": str(value) for name, value in variables.items()}
     done = subprocess.run([script], cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout
 
 
 def reward_in(folder):
@@ -67,18 +70,46 @@ def test_a_missing_solution_gets_0_in_place_of_an_old_reward(exported, tmp_path)
     assert reward_in(tmp_path) == 0
 
 
+def verified(exported, logs, allow_unconfined=False, solution=None):
+    """The record's status, and the reward if one was written."""
+    solution = solution or exported / "solution" / "files"
+    verify.verify(solution, exported / "tests" / "task.py", "cpu", logs, allow_unconfined)
+    reward = float(path.read_text()) if (path := logs / "reward.txt").exists() else None
+    return json.loads((logs / "record.json").read_text())["status"], reward
+
+
 @pytest.mark.parametrize(("allowed", "status"), [(False, "error"), (True, "pass")])
 def test_an_unconfined_worker_grades_only_if_allowed(exported, tmp_path, monkeypatch, allowed, status):
     monkeypatch.setattr(fork_server.shared(), "confines", False)
-    verify.verify(exported / "solution" / "files", exported / "tests" / "task.py", "cpu", tmp_path, allowed)
-    assert json.loads((tmp_path / "record.json").read_text())["status"] == status
+    found, reward = verified(exported, tmp_path, allowed)
+    assert (found, reward is not None) == (status, allowed)
+
+
+@pytest.mark.skipif(machine.has_gpu(), reason="needs a machine without a GPU")
+def test_a_sandbox_without_its_gpu_writes_no_reward(tmp_path):
+    command("export", "tile-sum-squares", "--out", out := tmp_path / "out", cwd=tmp_path)
+    run_script(out / "solution" / "solve.sh", tmp_path)
+    assert "can't grade Triton on cuda" in run_script(out / "tests" / "test.sh", tmp_path, code=3)
+    assert [path.name for path in (tmp_path / "logs").iterdir()] == ["record.json"]
+
+
+def test_a_solution_cant_escape_its_0_by_being_unsupported(exported, tmp_path):
+    (tmp_path / "mine.py").write_text("DEVICES = ('cuda',)")
+    assert verified(exported, tmp_path, solution=tmp_path / "mine.py") == ("unsupported", 0)
 
 
 def test_a_shipped_task_is_the_same_task_and_the_agent_gets_no_solution(tmp_path):
-    command("export", "decoder-step", "--out", ".", cwd=tmp_path)
+    command("export", "decoder-step", "--out", ".", "--gpu", "h200", cwd=tmp_path)
     assert load_task(tmp_path / "tests" / "task.py").sha256 == load_task("decoder-step").sha256
     config = tomllib.loads((tmp_path / "task.toml").read_text(encoding="utf-8"))
-    assert config["verifier"]["environment"]["gpus"] == 1
+    for machine_asked in (config["environment"], config["verifier"]["environment"]):
+        assert (machine_asked["gpus"], machine_asked["gpu_types"]) == (1, ["H200"])
+    instruction = (tmp_path / "instruction.md").read_text(encoding="utf-8")
+    assert instruction.startswith(grader.prompt("decoder-step", gpu="h200"))
+    pins = dict(
+        line.split("==") for line in (tmp_path / "tests" / "requirements.txt").read_text().splitlines()
+    )
+    assert f"PyTorch {pins['torch']}, Triton {pins['triton']}, NumPy {pins['numpy']}" in instruction
     assert "--device=cuda" in (tmp_path / "tests" / "test.sh").read_text()
     shipped = {path.read_bytes() for path in paths.SOLUTIONS.rglob("*.py")}
     assert (tmp_path / "solution" / "files" / "solution.py").read_bytes() in shipped

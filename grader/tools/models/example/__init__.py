@@ -1,0 +1,17 @@
+"""The worked example of every prompt. It is no shipped task, so it gives away no solution."""
+
+from pathlib import Path
+
+import jinja2
+
+_FOLDER = Path(__file__).parent
+
+
+def task_file(is_module: bool = False) -> Path:
+    return _FOLDER / ("from_module.py" if is_module else "from_spec.py")
+
+
+def solution_source(on_cpu: bool, is_module: bool = False) -> str:
+    """In Triton; or in NumPy for the `cpu` back end, where Triton's kernels can't run."""
+    template = (_FOLDER / "solution.py.jinja").read_text(encoding="utf-8")
+    return jinja2.Template(template, trim_blocks=True).render(on_cpu=on_cpu, is_module=is_module)

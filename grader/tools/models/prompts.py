@@ -1,0 +1,47 @@
+"""What a model is sent. An export's instruction starts with the same text."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+
+from grader.core.options import Options
+from grader.core.task import read_task
+from grader.host import machine
+from grader.tools.authoring.statement import fenced, listed, reference, statement
+from grader.tools.models import example
+
+_LIBRARIES = {"torch": "PyTorch", "triton": "Triton", "numpy": "NumPy", "numba": "Numba"}
+
+
+def prompt_for(options: Options) -> str:
+    """It names the card of `options.gpu`, since prompts are often made on another machine than the one that grades."""
+    task, on_cpu = options.load_task(), options.device == "cpu"
+    small = replace(options, size="small").load_task().settings
+    versions = machine.toolchain()
+    template = jinja2.Template(
+        Path(__file__).with_name("prompt.md.jinja").read_text(encoding="utf-8"),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    return template.render(
+        task=task,
+        statement=statement(task),
+        reference=reference(task) if task.spec.spec_md else None,  # else it is in the statement
+        example_task=reference(read_task(example.task_file(task.is_module))),
+        example_solution=fenced(example.solution_source(on_cpu, task.is_module)),
+        on_cpu=on_cpu,
+        gpu=card_name(options.gpu),
+        libraries=[
+            f"{title} {versions[name].partition('+')[0]}"
+            for name, title in _LIBRARIES.items()
+            if name in versions
+        ],
+        small=listed({key: value for key, value in small.items() if value != task.settings[key]}),
+    )
+
+
+def card_name(gpu: str) -> str:
+    """As in "H100" and "RTX-4090"."""
+    return gpu.upper().replace("RTX", "RTX-")
