@@ -5,9 +5,22 @@ import sys
 if sys.platform == "win32":  # here, since the command imports this file first, and the lines below need fcntl
     sys.exit("megaspec: Windows is not supported. Use WSL: run `wsl --install`, and install megaspec there.")
 
-from grader.api import grade, grade_batch
+from grader.api import feedback, grade, grade_batch, prompt, reward_function, to_dict
 from grader.core.all_shapes import AllShapes
 from grader.core.record import Record
 from grader.core.verdict import Status, UsageError
+from grader.tools.models.reward import GradingError
 
-__all__ = ["AllShapes", "Record", "Status", "UsageError", "grade", "grade_batch"]
+__all__ = [
+    "AllShapes",
+    "GradingError",
+    "Record",
+    "Status",
+    "UsageError",
+    "feedback",
+    "grade",
+    "grade_batch",
+    "prompt",
+    "reward_function",
+    "to_dict",
+]

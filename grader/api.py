@@ -1,23 +1,28 @@
-"""Grading from Python. Both calls print nothing, and any number of threads may make them at once.
+"""Grading from Python. The calls print nothing, and any number of threads may make them at once.
 
 Their `options` are those of the commands: task, device, shape, size, set, seed, the two timeouts, unconfined,
 gpu and skip_fit. With `shape="all"` a solution gets an AllShapes, which holds its records, in place of one record.
 """
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, overload
+
+import msgspec
 
 from grader import store
 from grader.core.all_shapes import AllShapes, over_all_shapes
 from grader.core.options import Options, Progress, silent
 from grader.core.record import Record
 from grader.core.solution import Solution, from_source
-from grader.core.verdict import UsageError
+from grader.core.verdict import Status, UsageError
 from grader.tools.batch.batch import BatchOptions, run_batch, task_of
 from grader.tools.batch.submissions import Given, each_as_one, of_source
 from grader.tools.grading import grade_shapes
+from grader.tools.models.replay import keep_options, records_in
+from grader.tools.models.reward import RewardFunction
 
 
 @overload
@@ -50,6 +55,7 @@ def grade(
     chosen, records = Options(**options), []
     for record in grade_shapes(solution, chosen, progress):
         records.append(record)
+        keep_options(record, chosen)
         if results is not None:
             store.save(record, Path(results))
     return over_all_shapes(records) if chosen.all_shapes else records[0]
@@ -83,8 +89,46 @@ def grade_batch(
     records: dict[int, Record | AllShapes] = {}
     for finished in run_batch(submissions, chosen):
         records |= dict.fromkeys(finished.places, finished.record)
+        for record in records_in(finished.record):
+            keep_options(record, chosen)
+            if record.status is Status.WRONG:  # feedback runs it again; other sources need not stay in memory
+                record.attach(graded=submissions[finished.places[0]].read()[0])
         progress(finished.record)
     return [records[place] for place in range(len(submissions))]
+
+
+def to_dict(record: Record | AllShapes) -> dict[str, Any]:
+    """The record as plain JSON values, with the keys of docs/records.md."""
+    return dict(json.loads(msgspec.json.encode(record)))
+
+
+def prompt(task: str | Path, **options: Any) -> str:
+    """What to send to a model. The options are those of `megaspec prompts`: shape, device, gpu, size and set."""
+    from grader.tools.models.prompts import prompt_for
+
+    return prompt_for(Options(task=task, **options))
+
+
+def reward_function(**options: Any) -> RewardFunction:
+    """A callable for TRL: `f(completions=[...], task=[...], **ignored)` returns each completion's score.
+
+    The options are those of `megaspec batch`. It raises UsageError at once if this machine can't grade Triton on
+    that device. After that, only a grade that ends in `error` raises, with GradingError.
+    """
+    return RewardFunction(options)
+
+
+def feedback(
+    record: Record | AllShapes | str | Path, *, source: str | None = None, task: str | Path | None = None
+) -> str:
+    """The text for a model's next turn, from a record or its file.
+
+    A wrong solution is run again for `explain`'s findings. `source` and `task` are for a record that was neither
+    graded in this process nor stored with its source; if they are needed and missing, the findings are left out.
+    """
+    from grader.tools.models.feedback import feedback_for
+
+    return feedback_for(record, source, task)
 
 
 def _listed(items: Iterable[Any], keyword: str) -> list[Any]:

@@ -1,0 +1,108 @@
+"""`megaspec evaluate`."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from grader import store
+from grader.cli.batch import _bar
+from grader.cli.options import Json, Markdown, Results, check_one_format, with_options
+from grader.cli.terminal import complain, show, show_json
+from grader.core import paths
+from grader.core.evaluation import Outcome
+from grader.core.options import Options
+from grader.core.verdict import Status, UsageError
+from grader.host import locks
+from grader.report.escaping import inline
+from grader.tools.batch.batch import BatchOptions, Finished
+from grader.tools.models.completions_file import read_completions
+from grader.tools.models.evaluate import evaluate_samples
+from grader.tools.models.machine_check import checked_device
+from grader.tools.models.samples import Questions, Sample
+
+CHART = "evaluation.png"
+
+
+@with_options(but=("task", "seed"))
+def evaluate(
+    options: Options,
+    file: Annotated[
+        Path,
+        Argument(metavar="FILE.jsonl", help="Lines hold task and completion, and may hold model and shape."),
+    ],
+    task: Annotated[str | None, Option(metavar="NAME|PATH", help="For the lines that name no task.")] = None,
+    results: Results = paths.RUNS,
+    jobs: Annotated[
+        int | None, Option(metavar="N", help="Grades at once on the CPU; else one a core, as memory allows.")
+    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Grade on this Dask cluster.")] = None,
+    own_secrets: Annotated[
+        bool, Option("--own-secrets", help="Draw new weights and inputs for every solution.")
+    ] = False,
+    repeat: Annotated[int, Option(metavar="N", help="Grade each N times; the lowest score counts.")] = 1,
+    chart: Annotated[Path | None, Option(metavar="FILE", help=f"Else {CHART}, beside the records.")] = None,
+    markdown: Markdown = False,
+    json: Json = False,
+) -> None:
+    """Grade models' completions, and tabulate them by model. Run again, it grades only what has no record yet."""
+    from grader.report import evaluation, evaluation_chart, evaluation_tables
+    from grader.report.leaderboard import chart_format
+
+    check_one_format(json, markdown)
+    format = chart_format(chart := chart or results / CHART)
+    store.check_writable(chart.parent)
+    chosen = BatchOptions(
+        **asdict(options),
+        results=results,
+        jobs=jobs,
+        scheduler=scheduler,
+        own_secrets=own_secrets,
+        repeat=repeat,
+    )
+    if not file.exists() or file.is_dir():
+        raise UsageError(f"there is no file {file}")
+    chosen = replace(chosen, device=checked_device(chosen))
+    outcomes = _grade(_read(file, chosen, task), quiet=json or markdown)
+
+    timed, title = chosen.device != "emulator", f"{file.name}, graded on {chosen.device}"
+    models = evaluation.by_model(outcomes, timed)
+    if json:
+        show_json({"models": models})
+    elif markdown:
+        print(evaluation_tables.as_markdown(models, title, timed))
+    else:
+        show(evaluation_tables.for_terminal(models, title, timed))
+        show(f"records: {results}\nchart: {chart}")
+    chart.parent.mkdir(parents=True, exist_ok=True)
+    chart.write_bytes(evaluation_chart.draw(models, title).render(format))
+    raise typer.Exit(Status.ERROR.exit_code if any(each.status is Status.ERROR for each in outcomes) else 0)
+
+
+def _read(file: Path, options: BatchOptions, task: str | None) -> dict[int, Sample]:
+    lines = read_completions(file, Questions(options), task, options.author)
+    for number, cause in lines.bad.items():
+        complain(f"skipped line {number} of {file}: {cause}")
+    if not lines.samples:
+        raise UsageError(f'{file} has no line to grade; each must be like {{"task": "…", "completion": "…"}}')
+    return lines.samples
+
+
+def _grade(samples: dict[int, Sample], quiet: bool) -> list[Outcome]:
+    earlier: list[int] = []
+    with _bar(len(samples)) as step:
+
+        def on_grade(finished: Finished) -> None:
+            lines, record = finished.places, finished.record
+            earlier.extend(lines if finished.earlier else [])
+            with locks.working(), step(len(lines)):
+                for line in () if quiet or finished.earlier else lines:
+                    about = f"line {line}, {inline(samples[line].name, 40)} on {record.task}"
+                    show(f"{record.status:<11} {about}: {inline(record.reason)}")
+
+        outcomes = evaluate_samples(samples, on_grade, complain)
+    if not quiet:
+        show(f"{len(samples)} completion(s)" + f", {len(earlier)} graded before" * bool(earlier) + "\n")
+    return outcomes

@@ -1,0 +1,17 @@
+"""What `megaspec evaluate` finds for one line of its file."""
+
+from msgspec import Struct
+
+from grader.core.verdict import Status
+
+
+class Outcome(Struct, kw_only=True):
+    line: int
+    model: str
+    task: str
+    task_sha256: str  # two files may give their tasks one name
+    shape: str
+    status: Status
+    reason: str
+    score: float | None
+    speedup: float | None = None  # of a timed pass, over the faster baseline

@@ -1,0 +1,79 @@
+"""The models' figures as a table, for a terminal and for Markdown."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from grader.core.verdict import Status
+from grader.report import escaping
+from grader.report.evaluation import SPEEDUPS, ModelFigures
+from grader.report.tables import NAME_WIDTH, Column
+
+ABOUT = "means over tasks; a right answer that fails a gate is no pass"
+_share = "{:.1%}".format
+
+
+def shares(models: Sequence[ModelFigures]) -> list[Column[ModelFigures]]:
+    """`passes` is pass@1. Of the others: the powers of ten, and the largest k that all models have, or that one has."""
+    largest = [len(model.pass_at) for model in models]
+    ks = sorted(k for k in {10, 100, min(largest), max(largest)} if 1 < k <= max(largest))
+    return [
+        Column("right", lambda model: model.right, _share),
+        Column("passes", lambda model: model.passes, _share),
+        *(Column(f"pass@{k}", partial(_entry, "pass_at", k), _share) for k in ks),
+        *(Column(f"fast_{p}", partial(_entry, "fast_p", p), _share) for p in SPEEDUPS),
+    ]
+
+
+def _entry(field: str, key: int, model: ModelFigures) -> float | None:
+    return getattr(model, field).get(str(key))
+
+
+def _cells(models: Sequence[ModelFigures]) -> tuple[list[str], list[list[str]]]:
+    columns: list[Column[ModelFigures]] = [
+        Column("model", lambda model: escaping.inline(model.model, NAME_WIDTH)),
+        Column("tasks", lambda model: model.tasks, str),
+        Column("samples", lambda model: model.samples, str),
+        *shares(models),
+        Column("score", lambda model: model.score, "{:.3f}".format),
+    ]
+    return [column.heading for column in columns], [
+        [each.cell(model) or "-" for each in columns] for model in models
+    ]
+
+
+def _notes(models: Sequence[ModelFigures], timed: bool) -> Iterator[str]:
+    yield "passes is pass@1"
+    if not timed:
+        yield "the emulator times nothing, so there is no fast_p, and every pass scores 0.3"
+    elif any(model.samples and None in model.fast_p.values() for model in models):
+        yield "there is no fast_p where a task's baselines have no time"
+    if len({frozenset((each.task, each.shape) for each in model.lines) for model in models}) > 1:
+        yield "the models were not all given the same tasks and shapes, so their means can't be compared"
+    for status, fate in (
+        (Status.UNSUPPORTED, "couldn't run here, and score 0"),
+        (Status.ERROR, "are left out"),
+    ):
+        if count := sum(model.statuses.get(status, 0) for model in models):
+            yield f"{count:,} sample(s) ended in {status}; they {fate}"
+
+
+def for_terminal(models: Sequence[ModelFigures], title: str, timed: bool) -> RenderableType:
+    headings, rows = _cells(models)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, justify="left" if heading == "model" else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    notes = (Text(note, style="dim") for note in _notes(models, timed))
+    return Group(Text(escaping.inline(title), style="bold"), Text(ABOUT, style="dim"), table, *notes)
+
+
+def as_markdown(models: Sequence[ModelFigures], title: str, timed: bool) -> str:
+    table = escaping.markdown_table(*_cells(models), left=[0])
+    notes = "\n".join(f"- {escaping.markdown(note)}" for note in (ABOUT, *_notes(models, timed)))
+    return "\n\n".join([f"### {escaping.markdown(title)}", table, notes])

@@ -1,0 +1,61 @@
+"""Grade a file's samples, and the baselines that their speed is measured against."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, partial
+
+from grader.core.all_shapes import AllShapes
+from grader.core.evaluation import Outcome
+from grader.core.record import Record
+from grader.core.solution import BASELINES
+from grader.core.verdict import Status
+from grader.tools.batch.batch import Finished, run_batch
+from grader.tools.batch.submissions import each_as_one
+from grader.tools.models.samples import Question, Sample, grade_samples
+
+
+def evaluate_samples(
+    samples: Mapping[int, Sample], on_grade: Callable[[Finished], object], warn: Callable[[str], object]
+) -> list[Outcome]:
+    """An outcome for each sample, by its line's number. `on_grade` is given those numbers as the places."""
+    numbers, outcomes = list(samples), []
+    rates: dict[int, float] = {}
+    for finished in grade_samples(list(samples.values())):
+        lines, record = [numbers[place] for place in finished.places], finished.record
+        on_grade(finished._replace(places=lines))
+        outcomes += [_outcome(line, samples[line], record) for line in lines]
+        if record.status is Status.PASS and record.rate:
+            rates |= dict.fromkeys(lines, record.rate)
+    # Compiling a baseline can take minutes, so it is done only where there is a speed to compare.
+    baseline_rate = cache(partial(_faster_baseline, warn=warn))
+    for outcome in outcomes:
+        if outcome.line in rates and (base := baseline_rate(samples[outcome.line].question)):
+            outcome.speedup = rates[outcome.line] / base
+    return sorted(outcomes, key=lambda outcome: outcome.line)
+
+
+def _outcome(line: int, sample: Sample, record: Record | AllShapes) -> Outcome:
+    return Outcome(
+        line=line,
+        model=sample.name,
+        task=record.task,
+        task_sha256=sample.question.task.sha256,
+        shape=record.shape,
+        status=record.status,
+        reason=record.reason,
+        score=record.score,
+    )
+
+
+def _faster_baseline(question: Question, warn: Callable[[str], object]) -> float | None:
+    """Its work per second. A baseline that fails a gate is timed all the same."""
+    rates, options = [], replace(question.options, repeat=1, author=None)
+    for finished in run_batch(each_as_one(BASELINES, question.task), options):
+        if (record := finished.record).rate:
+            rates.append(record.rate)
+        else:
+            warn(
+                f"the baseline {record.solution} has no time on {record.task}, so fast_p leaves it out"
+                f" ({record.status}: {record.reason})"
+            )
+    return max(rates, default=None)

@@ -1,0 +1,105 @@
+"""The reward for training: each completion's score, from a callable in the form that TRL takes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+from grader import store
+from grader.core.all_shapes import AllShapes
+from grader.core.record import Record
+from grader.core.verdict import Status, UsageError
+from grader.tools.batch.batch import BatchOptions
+from grader.tools.models.completions import Completion, text_of
+from grader.tools.models.machine_check import checked_device
+from grader.tools.models.replay import keep_options, records_in
+from grader.tools.models.samples import Questions, Sample, grade_samples
+
+Column = Sequence[Any] | str | Path | None  # a value for each completion, or one for all
+
+
+class GradingError(RuntimeError):
+    """A grade ended in `error`: the machine or the task is at fault, so the completion has no score."""
+
+    def __init__(self, record: Record | AllShapes) -> None:
+        super().__init__(record)
+        self.record = record
+
+    def __str__(self) -> str:
+        return f"a grade on {self.record.task} ended in an error that is not the completion's: {self.record.reason}"
+
+
+class RewardFunction:
+    """It keeps nothing between calls, so each call draws new secrets, and grades every completion again."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.__name__ = "megaspec"  # TRL logs the reward under it
+        self._task, options = given.get("task"), BatchOptions(**given)
+        self.device = checked_device(options)
+        self._given, self._results = given | {"device": self.device}, options.results
+        self._options = replace(
+            options, device=self.device, results=None
+        )  # a batch would reuse what it finds there
+        if self._task is not None:
+            Questions(self._options).get(self._task, None)
+        if self.device == "cpu":
+            logging.getLogger(__name__).warning(
+                "on cpu, Triton's kernels can't run and score 0, and NumPy counts as no kernel;"
+                ' to train for a GPU without one, pass device="emulator"'
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy checks its own machine, which may be another."""
+        return type(self), (self._given,)
+
+    def __call__(
+        self, completions: Sequence[Completion], task: Column = None, shape: Column = None, **ignored: Any
+    ) -> list[float]:
+        records = self.records(completions, task, shape)
+        for record in records:
+            if record.status is Status.ERROR:
+                raise GradingError(record)
+        return [cast(float, record.score) for record in records]
+
+    def records(
+        self, completions: Sequence[Completion], task: Column = None, shape: Column = None
+    ) -> list[Any]:
+        """A record for each completion, in their order; or an AllShapes, where the shape is `all`."""
+        samples = self._samples(completions, task, shape)
+        grades = list(grade_samples(samples))
+        for places, result, _ in grades:  # stored only now, since a record holds a secret that others shared
+            sample = samples[places[0]]
+            for record in records_in(result):
+                record.attach(graded=None if isinstance(sample.found, str) else sample.found)
+                keep_options(record, sample.question.options)
+                if self._results:
+                    store.save(record, self._results)
+        by_place = {place: finished.record for finished in grades for place in finished.places}
+        return [by_place[place] for place in range(len(samples))]
+
+    def _samples(self, completions: Sequence[Completion], task: Column, shape: Column) -> list[Sample]:
+        if isinstance(completions, str | dict):
+            raise UsageError("give completions as a list, with a string or a list of messages in each item")
+        questions, samples = Questions(self._options), []
+        tasks, shapes = _column(task, "task", len(completions)), _column(shape, "shape", len(completions))
+        for completion, own_task, own_shape in zip(completions, tasks, shapes, strict=True):
+            if (own_task := self._task if own_task is None else own_task) is None:
+                raise UsageError(
+                    "a completion has no task; give the dataset a column `task`, or pass task= to reward_function"
+                )
+            samples.append(
+                Sample.of(text_of(completion), questions.get(own_task, own_shape), self._options.author)
+            )
+        return samples
+
+
+def _column(values: Column, name: str, count: int) -> list[Any]:
+    if values is None or isinstance(values, str | PathLike):
+        return [values] * count
+    if len(values) != count:
+        raise UsageError(
+            f"`{name}` must have a value for each of the {count} completions, and has {len(values)}"
+        )
+    return list(values)
