@@ -62,7 +62,8 @@ The rest of a sequence's last page holds finite numbers that must not count.
 
 The build is not timed. It may repack the pool, allocate and compile.""",
     gates_md="One kernel a call: it must plan the work, merge its pieces and reset its own counters.",
-    regime_md="A call moves {{ bytes | bytes }}, from a pool of {{ weight_bytes | bytes }}, so memory is the limit.",
+    regime_md="""A call moves {{ bytes | bytes }}, from a pool of {{ weight_bytes | bytes }}.
+At full size memory is the limit.""",
     correctness_md="""Besides the error of the whole answer, each head of each sequence is held to the same tolerance.
 The values' channels differ in size by up to 4,096 times, so for that check each is first divided by its typical size.
 
