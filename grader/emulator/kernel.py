@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -50,10 +49,9 @@ class EmulatedKernel(StandIn):
             emulation.bytes_loaded += self._code.run(grid, args, resident, self._rng, on_progress)
 
     def _resident(self, blocks: int) -> int:
-        sms = self._emulation.sms_in_use or self._card.multi_processor_count
-        card = replace(self._card, multi_processor_count=sms)
+        card = self._card
         # Each SM holds at least one block of any kernel, so a small grid is not worth a compile.
-        if blocks <= self._card.multi_processor_count:
+        if blocks <= card.multi_processor_count:
             return resident_blocks(card, self.variant.options.num_warps)
         self.compiled.check_resources()
         return self.compiled.resident_blocks(card)

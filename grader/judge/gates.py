@@ -116,7 +116,7 @@ def check_time_is_traced(calls: Calls, daemons: Sequence[bool], times: Times) ->
 def first_failure(
     terms: Terms, on_gpu: bool, calls: Calls, daemons: Sequence[bool], times: Times | None
 ) -> Failure | None:
-    """All the gates. `times` is None for calls that weren't timed."""
+    """All the gates. The emulator counts as `on_gpu`. `times` is None for calls that weren't timed."""
     limits = terms.max_kernels, terms.min_dominant_share
     return (
         check_kernel_count(calls, limits[0])

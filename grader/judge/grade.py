@@ -178,7 +178,7 @@ class Grade:
                     on_trace(run.worker.read_file(protocol.TRACE_FILE))
                 times = found.times if timed else None
                 return gates.first_failure(
-                    terms_of(self.job), self.job.device == "cuda", seen.calls, seen.daemons, times
+                    terms_of(self.job), self.job.device != "cpu", seen.calls, seen.daemons, times
                 )
         return Failure(Status.GATE, f"the profiler's trace was incomplete in each of {TRACE_TRIES} tries")
 

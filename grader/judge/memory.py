@@ -1,6 +1,7 @@
 """How much memory a grade takes, so that one that can't fit is refused before it starts."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -36,6 +37,13 @@ def check_fits(weight_bytes: float, call_bytes: float) -> None:
             f"this cfg needs about {size / 1e9:,.0f} GB of memory, and the machine has {total / 1e9:,.0f}"
         )
         raise Failure(Status.UNSUPPORTED, f"{reason}; make it smaller with --size or --set")
+
+
+def check_cost(cost: Mapping[str, float]) -> None:
+    """Before any tensor is made. A count also knows the inputs, and the largest tensor on the way to the answer."""
+    call_bytes = cost.get("input_bytes", 0) + cost.get("answer_bytes", 0)
+    # The reference and the solution each hold an operator's operand and its result.
+    check_fits(cost.get("weight_bytes", 0), max(call_bytes, 4 * cost.get("largest_bytes", 0) / CALL_COPIES))
 
 
 class RefusingHugeTensors(TorchFunctionMode):

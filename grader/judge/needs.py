@@ -35,7 +35,7 @@ def check_machine(job: Job, problem: Problem) -> None:
     if job.device == "emulator":
         check_triton()
     weights, answer = cost.get("weight_bytes", 0), cost.get("answer_bytes", 0)
-    memory.check_fits(weights, answer)
+    memory.check_cost(cost)
     memory.check_fits(weights, answer + problem.inputs_layout.size)
 
 

@@ -102,7 +102,6 @@ class Worker:
         return protocol.Started(self.protections, backend.gpu_name, backend.toolchain, bandwidth)
 
     def prepare_emulation(self, emulation: Emulation) -> None:
-        emulation.sms_in_use = None
         emulation.on_progress = lambda progress: self.pulse.beat(str(progress))
         if self.setup.has_cuda_cpp:
             from grader.emulator.cuda_cpp import stand_in_for_extensions

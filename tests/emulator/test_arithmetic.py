@@ -447,5 +447,5 @@ def nested_loops(out, n, depth: tl.constexpr):
 
 
 def test_what_the_emulator_trips_over_is_unsupported():
-    with emulate(0), pytest.raises(Unsupported, match="can't run nested_loops.*too many"):
+    with emulate(0), pytest.raises(Unsupported, match=r"can't run nested_loops.*too many"):
         nested_loops[(1,)](torch.zeros(1), 0, 22)

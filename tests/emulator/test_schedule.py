@@ -49,7 +49,7 @@ def rotate(rows, counter, steps, absent, how: tl.constexpr):
 
 def last_row(seed, how, blocks=4, absent=0, **options):
     rows = zeros(6 * blocks)
-    with emulate(seed):
+    with emulate(seed, sms=4):
         rotate[(blocks,)](rows, zeros(4), 5, absent, how, **options)
     return rows[-blocks:].tolist()
 
@@ -95,6 +95,13 @@ def test_a_deadlock_names_the_waiting_line_and_its_caller(how, text):
 def test_a_barrier_over_more_blocks_than_fit_deadlocks():
     with pytest.raises(Deadlock, match=r"8 blocks wait .* only 8 of the grid's 9 blocks fit"):
         last_row(0, "atomic", blocks=9, num_warps=32)
+
+
+def test_a_grid_that_the_card_holds_does_not_deadlock():
+    rows = zeros(2 * 100)
+    with emulate(0):
+        rotate[(100,)](rows, zeros(4), 1, 0, "atomic", num_warps=32)
+    assert rows[100:].tolist() == [1] * 100
 
 
 def test_a_cooperative_launch_that_does_not_fit_is_refused():

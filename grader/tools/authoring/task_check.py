@@ -8,7 +8,8 @@ from grader.core.options import Options, Progress, parse_seed
 from grader.core.task import Task, load_task
 from grader.core.task_check import Concern, TaskCheck
 from grader.core.task_settings import ALL_SHAPES, DEFAULT_SHAPE, settings_of
-from grader.core.verdict import Failure
+from grader.core.verdict import Failure, UsageError
+from grader.judge import memory
 from grader.tools.authoring import precision
 from grader.tools.authoring.soundness import Examination
 
@@ -19,6 +20,13 @@ def check_task(options: Options, shape: str | None, progress: Progress) -> TaskC
     found = TaskCheck(next(iter(cases.values())).name)
     for label, task in cases.items():
         progress(f"checking {label}")
+        try:
+            memory.check_cost(task.cost)
+        except Failure as failure:
+            if not found.trials:
+                raise UsageError(failure.reason) from None
+            _add(found.warnings, "too large", f"it was not checked: {failure.reason}", label)
+            continue
         _examine(task, parse_seed(options.seed), label, found)
     for names in _alike_when_small(options):
         text = (

@@ -74,3 +74,13 @@ def test_host_code_is_held_to_a_gpus_rules(tmp_path, step, status, reason):
     )
     record = grade_scale(tmp_path / "mine.py")
     assert record.status == status and reason in record.reason, record.reason
+
+
+def test_a_call_that_launches_no_kernel_fails_the_gate(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\ndef build(weights, *others): return weights['w'].cpu().numpy()\n"
+        "def step(w, x): return torch.from_numpy(w * x.cpu().numpy()).cuda()\n"
+    )
+    task = SAMPLES / "gpu" / "scale_task.py"
+    record = grader.grade(tmp_path / "mine.py", task=task, device="emulator", set={"n": 8})
+    assert record.status == "gate" and "launches no kernel" in record.reason, record.reason
