@@ -1,6 +1,6 @@
 """What a model is told of its grade, for its next turn.
 
-It leaves out the seed, the task's and the grader's frames, and any path. Of the expected answer it gives only the few
+It leaves out the seed, the frames of the grader and of libraries, and any path. Of the expected answer it gives only the few
 numbers that `explain` quotes, which are of no use again, since the next grade has other inputs.
 """
 
@@ -29,7 +29,11 @@ _MEANINGS = {
     Status.PASS: "Your solution passes.",
 }
 # A record shortens the paths outside a solution to "…/name.py", or to what follows site-packages.
-_GRADERS_FRAME = re.compile(r'^ +File "(?:…/|grader/|<frozen ).*\n(?: {4}.*\n)*', re.MULTILINE)
+# A long text may also begin in the middle of a frame.
+_OTHERS_FRAME = re.compile(
+    r'(?:^ +File "(?:[…<]|(?:grader|torch|triton|numpy|numba)/)|\A(?! +File).*", line \d).*\n(?: {4}.*\n)*',
+    re.MULTILINE,
+)
 
 
 def feedback_for(given: Record | AllShapes | str | Path, source: str | None, task: str | Path | None) -> str:
@@ -71,7 +75,7 @@ def _printed(record: Record) -> Iterator[str]:
         ("The traceback", record.traceback, MAX_TRACEBACK),
         ("The end of what it printed", record.output, MAX_OUTPUT),
     ):
-        if text := _GRADERS_FRAME.sub("", text + "\n").strip():
+        if text := _OTHERS_FRAME.sub("", text + "\n").strip():
             yield f"{title}:\n{fenced(printable(text)[-limit:], language='text')}"
 
 

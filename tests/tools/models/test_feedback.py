@@ -53,4 +53,6 @@ def test_an_errors_cause_is_not_passed_on_and_a_flood_is_cut():
     assert (
         len(grader.feedback(make_record(status="crash", output="\x1b" * 9000, traceback="x" * 9000))) < 4500
     )
+    cut = 'me/me/grader/worker/serve.py", line 3, in load\n    hidden()\nValueError: shown'
+    assert "```text\nValueError: shown\n```" in grader.feedback(make_record(status="crash", traceback=cut))
     assert "A call takes 100.0 µs" in grader.feedback(make_record())
