@@ -4,8 +4,9 @@ import ast
 import builtins
 import symtable
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 
 from grader.tools.models.blocks import defined_names, tree_of
 
@@ -21,7 +22,7 @@ class Statement:
 
     node: ast.stmt
     binds: set[str]
-    reads: set[str]
+    reads: frozenset[str]
 
     @property
     def lines(self) -> range:
@@ -83,17 +84,24 @@ class Code:
         variables = {each for each in self.statements if isinstance(each.node, ast.Assign | ast.AnnAssign)}
         functions = {each for each in head if each.binds & wanted and isinstance(each.node, _DEFINITIONS)}
 
-        def sets_up(statement: Statement) -> bool:
+        @cache  # a model that repeats itself writes thousands of like statements
+        def sets_up(reads: frozenset[str]) -> bool:
             """A usage example calls the wanted functions, or works only on variables of its own."""
-            if statement.only_binds or (used := self._with_their_needs([statement])) & functions:
+            if (used := self._providing(reads)) & functions:
                 return False
-            return bool(used & variables & needed) or not (used - {statement}) & variables
+            return bool(used & variables & needed) or not used & variables
 
-        return needed | self._with_their_needs(filter(sets_up, tail))
+        return needed | self._with_their_needs(
+            [each for each in tail if not each.only_binds and sets_up(each.reads)]
+        )
 
-    def _with_their_needs(self, statements: Iterable[Statement]) -> set[Statement]:
-        found = set(statements)
-        pending, seen = [name for each in found for name in each.reads], set()
+    def _with_their_needs(self, statements: Sequence[Statement]) -> set[Statement]:
+        return {*statements, *self._providing(name for each in statements for name in each.reads)}
+
+    def _providing(self, names: Iterable[str]) -> set[Statement]:
+        """The statements that bind these names, and the names that those read in turn."""
+        found: set[Statement] = set()
+        pending, seen = list(names), set()
         while pending:
             if (name := pending.pop()) not in seen:
                 seen.add(name)
@@ -111,7 +119,7 @@ def _statement(node: ast.stmt) -> Statement:
         for each in table.get_symbols()
         if each.is_referenced() and (table is module or each.is_global())
     }
-    return Statement(node, binds, reads)
+    return Statement(node, binds, frozenset(reads))
 
 
 def _scopes(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

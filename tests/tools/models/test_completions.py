@@ -159,3 +159,9 @@ def test_a_model_that_repeats_itself_costs_little(unit):
     start = time.process_time()
     assert same(code_in("import x\n" + unit * (20_000 // len(unit)) + f"\n</think>\n{fence(CODE)}"), CODE)
     assert time.process_time() - start < 3
+
+
+def test_so_does_one_that_repeats_a_statement():
+    start = time.process_time()
+    assert same(code_in(fence(CODE + "n = 0\n" + "n = n + 1\nprint(n)\n" * 2000)), CODE)
+    assert time.process_time() - start < 3
