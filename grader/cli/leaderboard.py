@@ -28,7 +28,7 @@ from grader.tools.records import find_records
 MAX_DAMAGED_NAMED = 100
 
 
-@with_options(but=("task", "seed"))
+@with_options(but=("task", "seed", "author"))
 def leaderboard(
     options: Options,
     task: Annotated[str | None, Option(metavar="NAME|PATH", help="Only this task; else all.")] = None,

@@ -22,7 +22,7 @@ from grader.tools.compare.revisions import find_revision
 CONFIG = Path("regress.yaml")
 
 
-@with_options(but=("task", "seed"))
+@with_options(but=("task", "seed", "author"))
 def regress(
     options: Options,
     only: Annotated[

@@ -24,9 +24,7 @@ class Row:
     first_graded: datetime
     source: str  # its hash
     version: int  # among this author's of this name, in the order first graded
-    series: str  # the name, with the author if others use that name too
-    label: str  # and with the version, if there are several
-    record: Record  # the newest that has the row's status
+    record: Record  # one that has the row's status
     status: Status
     note: str
     grades: int
@@ -45,6 +43,23 @@ class Row:
     kernels_per_call: float | None = None
     rel_error: float | None = None
     calls_us: list[float] = field(default_factory=list)  # every timed call, quickest first
+    has_namesakes: bool = False  # by other authors
+    has_versions: bool = False
+
+    @property
+    def name(self) -> str:
+        """For a table, which has the author beside it."""
+        return self.solution + f" (v{self.version})" * self.has_versions
+
+    @property
+    def series(self) -> str:
+        """What all its versions are called."""
+        return f"{self.author}/{self.solution}" if self.author and self.has_namesakes else self.solution
+
+    @property
+    def label(self) -> str:
+        """Tells it from the board's other rows."""
+        return self.series + f" (v{self.version})" * self.has_versions
 
 
 def make_rows(records: Sequence[Record], firsts: Mapping[str, Record]) -> Iterator[Row]:
@@ -76,9 +91,7 @@ def _row(every: list[Record], first: Record, version: int) -> Row:
         first_graded=first.created,
         source=first.solution_sha256,
         version=version,
-        series=first.solution,
-        label=first.solution,
-        record=telling,
+        record=first if first in grades and first.status is telling.status else telling,
         status=telling.status,
         note=_note(telling, failed, grades, len(other_senders)),
         confined=all(record.confined for record in grades),
@@ -150,9 +163,8 @@ def label_rows(rows: Sequence[Row]) -> None:
     versions = Counter((row.author, row.solution) for row in rows)
     authors = Counter(name for _, name in versions)
     for row in rows:
-        by = f" ({row.author})" if row.author and authors[row.solution] > 1 else ""
-        row.series = row.solution + by
-        row.label = row.series + f" (v{row.version})" * (versions[row.author, row.solution] > 1)
+        row.has_namesakes = authors[row.solution] > 1
+        row.has_versions = versions[row.author, row.solution] > 1
 
 
 def rank_rows(rows: Sequence[Row]) -> None:

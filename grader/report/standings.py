@@ -165,5 +165,5 @@ def _latest(rows: Sequence[Row], records: Sequence[Record]) -> list[Row]:
     kept = [row for row in rows if (row.author, row.source) not in replaced]
     versions = Counter(row.series for row in kept)
     for row in kept:
-        row.label = row.label if versions[row.series] > 1 else row.series
+        row.has_versions = versions[row.series] > 1
     return kept

@@ -75,7 +75,7 @@ def columns(board: Board) -> list[Column[Row]]:
     baseline = escaping.inline(board.baseline.solution, NAME_WIDTH) if board.baseline else ""
     every: list[Column[Row]] = [
         Column("rank", lambda row: row.rank, str),
-        Column("solution", lambda row: row.label, is_text=True),
+        Column("solution", lambda row: row.name, is_text=True),
         Column("author", lambda row: row.author, author_cell, is_text=True),
         Column(escaping.inline(board.terms.metric), lambda row: row.rate, amount),
         Column("±", _margin, lambda share: f"{share:.1%}" if share < 0.0995 else f"{share:.0%}"),

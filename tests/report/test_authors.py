@@ -43,7 +43,7 @@ def test_one_name_from_two_authors_makes_two_entrants():
     senders = [("ada", 300), ("ada", 100), ("eve", 200)]
     records = [make_record("mine", us, source=us, author=author) for author, us in senders]
     labels = [row.label for row in make_boards(records)[0].rows]
-    assert labels == ["mine (ada) (v2)", "mine (eve)", "mine (ada) (v1)"]
+    assert labels == ["ada/mine (v2)", "eve/mine", "ada/mine (v1)"]
     boards = make_boards(records, latest=True)
-    assert shown(boards[0]) == [(1, "mine (ada)", "ada"), (2, "mine (eve)", "eve")]
+    assert shown(boards[0]) == [(1, "ada/mine", "ada"), (2, "eve/mine", "eve")]
     assert [row.author for row in make_summaries(boards, [DEFAULT_TASK])[0].rows] == ["ada", "eve"]
