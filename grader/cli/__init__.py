@@ -11,12 +11,14 @@ from grader.cli import (
     batch,
     compare,
     doctor,
+    evaluate,
     explain,
     export,
     grade,
     leaderboard,
     new,
     profile,
+    prompts,
     regress,
     streams,
     sweep,
@@ -33,6 +35,8 @@ app.command()(explain.explain)
 app.command()(profile.profile)
 app.command()(sweep.sweep)
 app.command()(batch.batch)
+app.command()(prompts.prompts)
+app.command()(evaluate.evaluate)
 app.command()(leaderboard.leaderboard)
 app.command()(verify.verify)
 app.command()(tasks.tasks)
