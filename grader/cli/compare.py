@@ -13,11 +13,10 @@ from grader.cli.options import (
     check_one_format,
     with_options,
 )
-from grader.cli.terminal import show, show_json, spinner
+from grader.cli.terminal import show, show_json
+from grader.cli.working import On, results_of
 from grader.core.options import Options
-from grader.core.task import read_task
-from grader.judge.job import starting_up
-from grader.tools.compare.revisions import find_solution_at
+from grader.tools.work import CompareWork
 
 
 @with_options(but=("seed",))
@@ -28,6 +27,7 @@ def compare(
     ],
     new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
     seconds: Seconds = SECONDS,
+    on: On = None,
     markdown: Markdown = False,
     json: Json = False,
 ) -> None:
@@ -35,12 +35,8 @@ def compare(
     from grader.report.comparison import as_markdown, for_terminal
 
     check_one_format(json, markdown)
-    with spinner() as progress:
-        with starting_up():
-            sides = [find_solution_at(side, read_task(options.task)) for side in (old, new)]
-        from grader.tools.compare import comparison
-
-        result = comparison.compare(sides[0], sides[1], options, seconds, progress)
+    with results_of(CompareWork([old, new], seconds), options, on) as comparisons:
+        (result,) = comparisons
     if json:
         show_json(result)
     else:

@@ -7,25 +7,25 @@ from grader.cli.options import (
     Solution,
     with_options,
 )
-from grader.cli.terminal import show, show_json, spinner
+from grader.cli.terminal import show, show_json
+from grader.cli.working import On, results_of
 from grader.core.options import Options
-from grader.judge.job import make_job
+from grader.tools.work import ExplainWork
 
 
 @with_options()
-def explain(options: Options, solution: Solution, json: Json = False) -> None:
+def explain(options: Options, solution: Solution, on: On = None, json: Json = False) -> None:
     """Say where and why a solution is wrong, or fails a gate."""
-    with spinner() as progress:
-        job = make_job(solution, options)
-        from grader.tools.explain import findings
-
-        record, found = findings.explain(job, progress)
+    with results_of(ExplainWork([solution]), options, on) as explanations:
+        (explained,) = explanations
+    record = explained.record
     if json:
+        found = [{"topic": topic, "text": text} for topic, text in explained.findings]
         show_json({"status": record.status, "reason": record.reason, "seed": record.seed, "findings": found})
     else:
         from grader.report.labelled import labelled
         from grader.report.verdict import verdict
 
         show(verdict(record))
-        show(labelled([*((finding.topic, finding.text) for finding in found), ("seed", record.seed)]))
+        show(labelled([*explained.findings, ("seed", record.seed)]))
     raise typer.Exit(record.status.exit_code)

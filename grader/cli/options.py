@@ -81,13 +81,14 @@ def check_one_format(json: bool, markdown: bool) -> None:
         raise UsageError("give --json or --markdown, not both")
 
 
-def command_line(command: str, solution: str, options: Options) -> str:
+def command_line(command: str, solution: str, options: Options, host: str | None = None) -> str:
     """A command to paste into a shell, with every option that isn't at its default."""
     flags = []
     for field in fields(options):
         if (value := getattr(options, field.name)) != field.default:
             for each in value if field.name == "set" else [value]:
                 flags += [f"--{field.name.replace('_', '-')}", *([] if each is True else [str(each)])]
+    flags += ["--on", host] if host else []
     words = [*flags, "--", solution] if solution.startswith("-") else [solution, *flags]
     # The full path where the shell wouldn't find it, as after `make grade` with .venv not activated.
     installed = shutil.which("megaspec", path=sysconfig.get_path("scripts"))

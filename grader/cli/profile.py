@@ -12,10 +12,11 @@ from grader.cli.options import (
     Solution,
     with_options,
 )
-from grader.cli.terminal import show, show_json, spinner
+from grader.cli.terminal import show, show_json
+from grader.cli.working import On, results_of
 from grader.core import paths
 from grader.core.options import Options
-from grader.judge.job import make_job
+from grader.tools.work import ProfileWork
 
 
 @with_options()
@@ -25,18 +26,17 @@ def profile(
     ncu: Annotated[
         bool, Option("--ncu", help="Add an Nsight Compute report. This runs the solution unconfined.")
     ] = False,
+    on: On = None,
     results: Results = paths.RUNS,
     json: Json = False,
 ) -> None:
     """Show where a solution's time goes: its launches, its machine code and its timeline."""
     store.check_writable(results)
-    job = make_job(solution, options)
+    with results_of(ProfileWork([solution], ncu), options, on) as profiles:
+        (found,) = profiles
     from grader.report import profile_files
     from grader.report.profile import as_values, profile_report
-    from grader.tools.profile.collect import collect
 
-    with spinner() as progress:
-        found = collect(job, progress, ncu)
     try:
         record_path = store.save(found.record, results)
         saved = profile_files.save(found, folder := record_path.with_suffix(""))

@@ -11,11 +11,14 @@ from grader.cli.options import (
     Results,
     with_options,
 )
-from grader.cli.terminal import show, show_json, spinner
+from grader.cli.terminal import show, show_json
+from grader.cli.working import On, results_of
 from grader.core import paths
 from grader.core.options import Options
+from grader.core.sweep import Point
 from grader.core.verdict import UsageError
-from grader.tools.sweep import plan_sweep, run_sweep
+from grader.tools.sweep import parse_over
+from grader.tools.work import SweepWork
 
 
 @with_options()
@@ -23,6 +26,7 @@ def sweep(
     options: Options,
     solutions: Annotated[list[str], Argument(metavar="SOLUTION…", help="Shipped names, or paths.")],
     over: Annotated[list[str], Option(metavar="KEY=V1,V2,…", help="A key that --set takes, and its values.")],
+    on: On = None,
     results: Results = paths.RUNS,
     json: Json = False,
 ) -> None:
@@ -32,14 +36,16 @@ def sweep(
     if len(over) > 1:
         raise UsageError("a sweep has one --over; fix the other keys with --set")
     store.check_writable(results)
-    with spinner() as progress:
-        plan = plan_sweep(solutions, over[0], options)
-        points = list(run_sweep(plan, results, progress))
+    key, _ = parse_over(over[0])
+    with results_of(SweepWork(solutions, over[0]), options, on) as grades:
+        points = [
+            Point(each.label, each.value, each.record, store.save(each.record, results)) for each in grades
+        ]
     if json:
-        show_json(report.as_values(plan.key, points, report.draw_chart(plan.key, points)))
+        show_json(report.as_values(key, points, report.draw_chart(key, points)))
     else:
-        show(report.table(plan.key, points))
+        show(report.table(key, points))
         show(f"records: {points[0].path.parent}")
-        if chart := report.draw_chart(plan.key, points):
+        if chart := report.draw_chart(key, points):
             show(f"chart: {chart}")
     raise typer.Exit(max(point.exit_code for point in points))

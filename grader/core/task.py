@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from grader.core import model_source, paths, prose, yardsticks
 from grader.core.importing import NoRoom
 from grader.core.modules import small
-from grader.core.task_files import model_of, read_spec, shipped_tasks, spec_module, whereabouts
+from grader.core.task_files import model_of, read_spec, shipped_tasks, spec_module, unrun_spec, whereabouts
 from grader.core.task_hash import task_hash
 from grader.core.task_settings import (
     ALL_SHAPES,
@@ -27,7 +27,7 @@ from grader.core.verdict import UsageError, one_line
 if TYPE_CHECKING:
     from spec import MegaSpec
 
-__all__ = ["DEFAULT_TASK", "Task", "load_task", "read_task", "shipped_tasks", "spec_module"]
+__all__ = ["DEFAULT_TASK", "Task", "load_task", "outline_of", "read_task", "shipped_tasks", "spec_module"]
 
 DEFAULT_TASK = "instruction-interpreter-dispatch"
 
@@ -86,6 +86,13 @@ def read_task(task: str | Path) -> Task:
         if mistakes := list(model_source.mistakes(read.model, read.spec)):
             raise UsageError(f"the task in {path.name} doesn't load: {'; '.join(mistakes)}")
     return read
+
+
+def outline_of(task: str | Path) -> tuple[Path, "MegaSpec"]:
+    """Its file, and its spec, found with as little running as can be. That may be one with no `model_src`."""
+    path = _find(task)
+    with _blaming(path):
+        return path, unrun_spec(path) or read_spec(path)
 
 
 def load_task(

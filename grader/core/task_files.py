@@ -37,7 +37,7 @@ def shipped_tasks() -> dict[str, Path]:
 
 def read_spec(path: Path) -> "MegaSpec":
     """The file's SPEC, or one that is made for its module."""
-    source, folders = decode_source(path.read_bytes()), [*_own_folders(path), paths.TASKS / "models"]
+    source, folders = decode_source(path.read_bytes()), _import_folders(path)
     defined, neighbours = (
         spec_module().defined_names(ast.parse(source, path)),
         find_neighbours(source, folders),
@@ -56,6 +56,22 @@ def read_spec(path: Path) -> "MegaSpec":
         )
     source = model_source.without_spec(spec.validate().model_src.removeprefix("\ufeff"))
     return replace(spec, model_src=source, neighbours=find_neighbours(source, folders))
+
+
+def unrun_spec(path: Path) -> "MegaSpec | None":
+    """For a module or a shipped task, a spec of which only the name and the file's own neighbours are true.
+
+    Nothing is run, so torch isn't imported. Any other task's name, and what it reads, are known only by running it.
+    """
+    source, shipped = decode_source(path.read_bytes()), shipped_tasks()
+    fields = modules.spec_fields(path.stem, shipped)
+    if names := [name for name, file in shipped.items() if file.resolve() == path]:
+        fields["name"] = names[0]
+    elif not modules.holds_a_module(spec_module().defined_names(ast.parse(source, path))):
+        return None
+    neighbours = find_neighbours(source, _import_folders(path))
+    spec: MegaSpec = spec_module().MegaSpec(**fields, cfg={}, model_src="", neighbours=neighbours, tol=0)
+    return spec
 
 
 def _spec_of_module(path: Path, source: str, neighbours: dict[str, str]) -> "MegaSpec":
@@ -111,6 +127,10 @@ def whereabouts(error: BaseException, task_file: Path) -> str:
             name = task_file.name if is_own_model else "model_src" if is_model else path.name
             return f"{name}, line {frame.lineno}{function}: "
     return ""
+
+
+def _import_folders(task_file: Path) -> list[Path]:
+    return [*_own_folders(task_file), paths.TASKS / "models"]
 
 
 def _own_folders(task_file: Path) -> list[Path]:

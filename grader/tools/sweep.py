@@ -1,14 +1,16 @@
 """Grade solutions at each of several values of one setting."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from grader import store
+from msgspec import Struct
+
 from grader.core.options import Options, Progress
-from grader.core.sweep import Point, is_number
+from grader.core.record import Record
+from grader.core.solution import Solution
+from grader.core.sweep import is_number
 from grader.core.verdict import UsageError
 from grader.judge.job import Job, make_job
 from grader.tools.grading import prefixed
@@ -24,13 +26,21 @@ class Sweep:
     jobs: list[list[Job]]  # by value, then by solution
 
 
-def plan_sweep(solutions: Sequence[str], over: str, options: Options) -> Sweep:
-    """Make every job, so that a wrong request is refused before any grade."""
-    key, texts = _parse_over(over)
+class Graded(Struct, frozen=True):
+    label: str
+    value: Any
+    record: Record
+
+
+def plan_sweep(
+    solutions: Sequence[str], over: str, options: Options, read: Mapping[str, Solution] | None = None
+) -> Sweep:
+    """Make every job, so that a wrong request is refused before any grade. Some solutions may be `read` already."""
+    key, texts = parse_over(over)
     at_values = [replace(options, set=[*options.set, f"{key}={text}"]) for text in texts]
     typed, chosen = {}, {}
     for solution in solutions:
-        found = make_job(solution, at_values[0]).solution
+        found = make_job((read or {}).get(solution, solution), at_values[0]).solution
         # A solution is never graded twice on the same inputs, since it could keep answers in its compile cache.
         if found.sha256 not in chosen:
             typed[found.sha256], chosen[found.sha256] = solution, found
@@ -47,7 +57,7 @@ def plan_sweep(solutions: Sequence[str], over: str, options: Options) -> Sweep:
     return Sweep(key, labels, [rows[value] for value in (sorted(rows) if is_number(value) else rows)])
 
 
-def run_sweep(sweep: Sweep, results: Path, progress: Progress) -> Iterator[Point]:
+def run_sweep(sweep: Sweep, progress: Progress) -> Iterator[Graded]:
     """Grade each job in turn. Solutions with the same cfg get the same weights and inputs."""
     from grader.judge.grade import grade_job
     from grader.judge.problem import problem_for
@@ -59,10 +69,10 @@ def run_sweep(sweep: Sweep, results: Path, progress: Progress) -> Iterator[Point
                 problem = problem_for(job)
             value = job.task.settings[sweep.key]
             record = grade_job(job, problem, prefixed(progress, f"{label} at {sweep.key}={value}"))
-            yield Point(label, value, record, store.save(record, results))
+            yield Graded(label, value, record)
 
 
-def _parse_over(over: str) -> tuple[str, list[str]]:
+def parse_over(over: str) -> tuple[str, list[str]]:
     key, _, listed = over.partition("=")
     texts = [text.strip() for text in _COMMA_OUTSIDE_BRACKETS.split(listed) if text.strip()]
     if not key.strip() or not texts:
