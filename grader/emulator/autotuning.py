@@ -11,10 +11,13 @@ from triton.runtime.autotuner import Autotuner
 
 
 @contextmanager
-def first_config_that_fits(loading_only: Callable[[], AbstractContextManager[object]]) -> Iterator[None]:
+def first_config_that_fits(
+    loading_only: Callable[[], AbstractContextManager[object]], loads_all: bool
+) -> Iterator[None]:
     """Triton's own tuner runs, and skips the configs that it would skip on a GPU. Only its timing is replaced.
 
-    Inside `loading_only()`, a launch must compile and load its kernel, and not run it.
+    Inside `loading_only()`, a launch must compile and load its kernel, and not run it. With `loads_all`, the
+    configs after the winner are compiled too.
     """
     choices: dict[Autotuner, dict[Any, Any]] = defaultdict(dict)  # kept from a later run on a real GPU
     tuned_run = Autotuner.run
@@ -24,12 +27,11 @@ def first_config_that_fits(loading_only: Callable[[], AbstractContextManager[obj
 
         def do_bench(launch: Callable[[], object], **options: Any) -> list[float]:
             nonlocal found
-            if found:
-                return [math.inf] * 3
-            with loading_only():
-                launch()
-            found = True
-            return [0.0] * 3
+            if loads_all or not found:
+                with loading_only():
+                    launch()
+            time, found = math.inf if found else 0.0, True
+            return [time] * 3
 
         with (
             patch.object(Autotuner, "do_bench", property(lambda _: do_bench)),

@@ -1,6 +1,7 @@
 """A variant of a kernel, compiled by Triton for a card that isn't there."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ class Variant:
     source: ASTSource
     options: Any
     gpu: Gpu
+    for_real_gpu: bool = False  # cache it under the key that a launch on a real GPU looks for
 
     @property
     def name(self) -> str:
@@ -37,7 +39,7 @@ class Compiled:
 
     def __init__(self, variant: Variant) -> None:
         self._gpu = variant.gpu
-        with patch.object(cache, "triton_key", _installation):
+        with nullcontext() if variant.for_real_gpu else patch.object(cache, "triton_key", _installation):
             self.kernel = triton.compile(variant.source, variant.gpu.target, variant.options.__dict__)
 
     @cached_property

@@ -85,8 +85,13 @@ class StandIn(ABC):
 
 
 @contextmanager
-def intercept_launches(gpu: Gpu, make_kernel: Callable[[Variant], StandIn]) -> Iterator[None]:
-    """Send every launch to the stand-in made for its variant."""
+def intercept_launches(
+    gpu: Gpu, make_kernel: Callable[[Variant], StandIn], for_real_gpu: bool = False
+) -> Iterator[None]:
+    """Send every launch to the stand-in made for its variant.
+
+    With `for_real_gpu`, what is compiled is all that these launches would compile on the card, and serves it later.
+    """
     if triton.knobs.runtime.interpret:
         raise Unsupported("TRITON_INTERPRET is set, so Triton would run each launch itself; unset it")
     kernels: dict[tuple[int, str], StandIn] = {}
@@ -110,7 +115,7 @@ def intercept_launches(gpu: Gpu, make_kernel: Callable[[Variant], StandIn]) -> I
                     backend, kwargs, bound, specialization, given
                 )
             source = _source_class(fn)(fn, signature, constants, hints)
-            kernels[key] = make_kernel(Variant(source, options, gpu))
+            kernels[key] = make_kernel(Variant(source, options, gpu, for_real_gpu))
         if not warmup:
             sizes = grid(bound) if callable(grid) else grid
             kernels[key][(*sizes, 1, 1)](*bound.values())
@@ -122,7 +127,7 @@ def intercept_launches(gpu: Gpu, make_kernel: Callable[[Variant], StandIn]) -> I
     with (
         patch.object(JITFunction, "run", run),
         patch.object(CompiledKernel, "_init_handles", _refuse_to_load),
-        first_config_that_fits(loading_only=lambda: patch.object(JITFunction, "run", load)),
+        first_config_that_fits(lambda: patch.object(JITFunction, "run", load), loads_all=for_real_gpu),
     ):
         yield
 

@@ -47,7 +47,7 @@ def driver_cuda() -> tuple[int, int] | None:
     """The newest version of CUDA that the driver runs, if NVML can tell."""
     import pynvml
 
-    with suppress(pynvml.NVMLError), _started(pynvml):
+    with suppress(pynvml.NVMLError), nvml_started(pynvml):
         return divmod(pynvml.nvmlSystemGetCudaDriverVersion() // 10, 100)  # 12040 is 12.4
     return None
 
@@ -69,7 +69,7 @@ def _installed() -> dict[str, Gpu]:
     import pynvml
 
     try:
-        with _started(pynvml):
+        with nvml_started(pynvml):
             return dict(_cards(pynvml))
     except pynvml.NVMLError_NoPermission:
         return {}
@@ -80,7 +80,7 @@ def _installed() -> dict[str, Gpu]:
 
 
 @contextmanager
-def _started(nvml: Any) -> Iterator[None]:
+def nvml_started(nvml: Any) -> Iterator[None]:
     nvml.nvmlInit()
     try:
         yield

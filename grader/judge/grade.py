@@ -11,7 +11,7 @@ from grader.core.options import Progress, silent
 from grader.core.record import Record
 from grader.core.verdict import Failure, Interrupted, Status, one_line
 from grader.host import locks
-from grader.judge import fit, gates, needs
+from grader.judge import fit, gates, needs, slow
 from grader.judge.checks import Checker
 from grader.judge.evidence import Evidence, make_record, terms_of
 from grader.judge.hand_over import Timing
@@ -19,6 +19,7 @@ from grader.judge.job import Job
 from grader.judge.problem import Problem, Turn, problem_for
 from grader.judge.run import TRACE_TRIES, Result, Run, Trace
 from grader.judge.threads import meanwhile, quick_turns, torch_threads
+from grader.sandbox.cache import Slot
 from grader.wire import protocol
 
 
@@ -28,6 +29,7 @@ class Extras(NamedTuple):
     checker: Callable[[Problem], Checker] = Checker
     on_trace: Callable[[bytes], object] | None = None  # is given the profiler's file for the gated calls
     bandwidth: float | None = None  # the device's, where an earlier grade has measured it
+    slot: Slot | None = None  # one that the caller holds, and has compiled the solution in
 
 
 _NO_EXTRAS = Extras()
@@ -36,10 +38,11 @@ _NO_EXTRAS = Extras()
 def grade_job(
     job: Job, problem: Problem | None = None, progress: Progress = silent, extras: Extras = _NO_EXTRAS
 ) -> Record:
-    grade = Grade(job, problem or problem_for(job), progress, extras)
+    allowance = slow.GpuAllowance(job.options) if job.device == "cuda" else None
+    grade = Grade(job, problem or problem_for(job), progress, extras, allowance)
     if isinstance(failure := grade.outcome(), Interrupted):
         # With new inputs, since the solution may have ended itself after keeping answers in its compile cache.
-        grade = Grade(job, problem_for(job), progress, extras)
+        grade = Grade(job, problem_for(job), progress, extras, allowance)
         failure = grade.outcome()
     return make_record(job, grade.problem, grade.found, failure)
 
@@ -50,9 +53,16 @@ def without_a_grade(job: Job, failure: Failure) -> Record:
 
 
 class Grade:
-    def __init__(self, job: Job, problem: Problem, progress: Progress, extras: Extras) -> None:
+    def __init__(
+        self,
+        job: Job,
+        problem: Problem,
+        progress: Progress,
+        extras: Extras,
+        allowance: slow.GpuAllowance | None,
+    ) -> None:
         self.job, self.spec, self.problem = job, job.task.spec, problem
-        self.progress, self.extras = progress, extras
+        self.progress, self.extras, self.allowance = progress, extras, allowance
         self.checker, self.found = extras.checker(problem), Evidence(bandwidth=extras.bandwidth)
         self._unchecked: list[Result] = []
         self._last: Turn | None = None
@@ -73,6 +83,11 @@ class Grade:
         self.progress("checking every answer")
         self.check_answers()
         self.found.all_right = True
+        if 0 < (timed := len(self.found.timings)) < self.spec.decode_steps:
+            self.found.notes.append(
+                f"it is so slow that only {timed} of {self.spec.decode_steps} timed calls were made;"
+                " a longer --call-timeout allows more"
+            )
         if failure:
             raise failure
 
@@ -115,9 +130,11 @@ class Grade:
             measure_bandwidth=not self.found.bandwidth,
             traces=traces,
             progress=self.progress,
+            held=self.extras.slot,
         )
         try:
             with run:
+                run.worker.allowance = self.allowance
                 self.found.take_from(run)
                 try:
                     yield run
@@ -161,7 +178,7 @@ class Grade:
         together = job.timed and job.task.hook("check_many")  # an emulated call outlasts any check
         for group in problem.groups(rest) if together else [[turn] for turn in rest]:
             self.check_answers()
-            self._call_group(run, group, timed=False)
+            self._call_group(run, group, timed=False, timings=[])
         self.check_answers()
 
     def apply_gates(self, run: Run, timed: bool) -> Failure | None:
@@ -184,24 +201,33 @@ class Grade:
 
     def make_calls(self, run: Run, turns: Sequence[Turn], timed: bool) -> list[Timing]:
         """The times of all but the first, which may follow a build."""
-        self._call_group(run, turns[:1], timed=False)
-        return [
-            each for group in self.problem.groups(turns[1:]) for each in self._call_group(run, group, timed)
-        ]
+        self._call_group(run, turns[:1], timed=False, timings=[])
+        timings: list[Timing] = []
+        for group in self.problem.groups(turns[1:]):
+            if self._call_group(run, group, timed, timings):
+                break
+        return timings
 
-    def _call_group(self, run: Run, turns: Sequence[Turn], timed: bool) -> list[Timing]:
-        """Answers are checked as late as memory allows, so that a GPU isn't held meanwhile."""
+    def _call_group(self, run: Run, turns: Sequence[Turn], timed: bool, timings: list[Timing]) -> bool:
+        """Add each call's time to `timings`, and say whether those are enough for a solution this slow.
+
+        Answers are checked as late as memory allows, so that a GPU isn't held meanwhile.
+        """
         if len(self._unchecked) + len(turns) > self.problem.group_size:
             self.check_answers()
         calls = [run.prepare(turn) for turn in turns]
         try:
             with run.timing() if timed else nullcontext():
-                results = [run.call(call) for call in calls]
+                for call in calls:
+                    self._unchecked.append(result := run.call(call))
+                    timings.append(result.timing)
+                    times_us = [each.round_trip_us for each in timings]
+                    if timed and slow.has_enough_times(times_us, self.job.options.call_timeout):
+                        return True
         except Failure:
             self.problem.expected(turns)  # if the reference fails on these too, the task is at fault
             raise
-        self._unchecked += results
-        return [result.timing for result in results]
+        return False
 
     def check_answers(self) -> None:
         results, self._unchecked = self._unchecked, []

@@ -19,6 +19,7 @@ import msgspec
 from grader.core import paths
 from grader.core.verdict import Failure, Interrupted, Status
 from grader.host import locks
+from grader.judge.slow import GpuAllowance
 from grader.judge.watch import Watch
 from grader.sandbox import folders, fork_server, limits
 from grader.sandbox.cache import Slot
@@ -57,6 +58,7 @@ class WorkerHandle:
         origin = origin or fork_server.shared()
         self._seconds_left = 0.0
         self.watch: Watch | None = None
+        self.allowance: GpuAllowance | None = None
         self._inbox, self._news = Inbox(Reply), Inbox(Born | Ended)
         self._tail = b""
         self._lifeline, their_lifeline = socket.socketpair()
@@ -151,6 +153,8 @@ class WorkerHandle:
         if self._seconds_left <= 0:
             raise Failure(Status.TIMEOUT, f"no reply in {timeout:g} s")
         self._seconds_left -= (waited := min(time.monotonic() - start, pause + LATE_SECONDS))
+        if self.allowance:
+            self.allowance.spend(waited)
         if self.watch and self.watch.renews(waited, timeout):
             self._seconds_left = timeout
         if not ready:

@@ -23,7 +23,7 @@ from grader.judge.plain_call import PlainHandOver
 from grader.judge.problem import Problem, Turn
 from grader.judge.spot_check import least_share
 from grader.judge.watch import Watch, extra_seconds
-from grader.sandbox.cache import staged
+from grader.sandbox.cache import Slot, staged
 from grader.sandbox.fork_server import ForkServer
 from grader.wire import protocol, sealing, tensors
 
@@ -73,11 +73,12 @@ class Run:
         measure_bandwidth: bool = False,
         traces: bool = False,
         progress: Progress = silent,
+        held: Slot | None = None,
     ) -> None:
         """A worker that will be traced must be told so. Any other never starts the profiler, which slows launches."""
         self.job, self.problem, self._server, self._traces = job, problem, server, traces
         self._measure_bandwidth = measure_bandwidth and bandwidth.worth_measuring(job)
-        self._progress = progress
+        self._progress, self._held = progress, held
         self.empty_calls_us: list[float] = []
         self.why_plain: str | None = None  # on a GPU
         self._resources = ExitStack()
@@ -89,7 +90,7 @@ class Run:
         with ExitStack() as resources:
             resources.enter_context(locks.working())
             needs.check_machine(self.job, self.problem)
-            self._slot = resources.enter_context(staged(self.job.solution))
+            self._slot = resources.enter_context(staged(self.job.solution, self._held))
             if gpu := gpus.chosen(self.job.gpu) if self.job.device == "cuda" else None:
                 resources.enter_context(self._start_on_gpu(gpu))
             else:

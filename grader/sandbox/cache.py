@@ -52,8 +52,15 @@ class Slot:
 
 
 @contextmanager
-def staged(solution: Solution) -> Iterator[Slot]:
-    """A slot for this source that no other running grade has, with a fresh copy of the source."""
+def staged(solution: Solution, held: Slot | None = None) -> Iterator[Slot]:
+    """A slot for this source that no other running grade has, with a fresh copy of the source.
+
+    A caller that is inside `staged` already passes that slot as `held`, so that its workers share one compile cache.
+    """
+    if held:
+        _stage(solution, held, keeps_compiled=not _holds_a_build_lock(held))
+        yield held
+        return
     home = paths.cache_home() / "solutions"
     home.mkdir(parents=True, exist_ok=True, mode=0o700)
     for number in itertools.count():
@@ -63,7 +70,9 @@ def staged(solution: Solution) -> Iterator[Slot]:
             if ledger is None:
                 continue
             try:
-                _stage(solution, slot, ledger)
+                was_tidied = bool(_recorded_size(slot))
+                ledger.truncate(0)
+                _stage(solution, slot, keeps_compiled=was_tidied)
                 yield slot
             finally:
                 with suppress(OSError):  # a cache is never worth a verdict
@@ -88,10 +97,9 @@ def _locked(slot: Slot) -> Iterator[TextIO | None]:
         yield ledger if ours else None
 
 
-def _stage(solution: Solution, slot: Slot, ledger: TextIO) -> None:
-    if not _recorded_size(slot):
+def _stage(solution: Solution, slot: Slot, keeps_compiled: bool) -> None:
+    if not keeps_compiled:
         folders.remove(slot.compiled)
-    ledger.truncate(0)
     slot.compiled.mkdir(exist_ok=True)
     folders.remove(slot.source)
     for name, content in solution.files.items():

@@ -82,6 +82,14 @@ class StopProfile(Message, frozen=True):
     keep_trace: bool  # leave the profiler's trace in the worker's scratch folder, as TRACE_FILE
 
 
+class RealCard(Struct, frozen=True):
+    """A GPU of this machine's, as NVML describes it."""
+
+    name: str
+    capability: tuple[int, int]
+    sms: int | None
+
+
 class StartDryRun(Message, frozen=True):
     """In place of Start, for a worker that only compiles."""
 
@@ -90,6 +98,9 @@ class StartDryRun(Message, frozen=True):
         bytes  # pickled: the Layout of the weights, the cache and a call's inputs, and some of their bytes
     )
     suspects: list[str]  # if there are any, launches are emulated, to see whether these kernels deadlock
+    card: (
+        RealCard | None
+    )  # in place of the target card: compile what a grade on this one would, into its cache
 
 
 class DryRun(Message, frozen=True):
@@ -108,6 +119,7 @@ class CountLoads(Message, frozen=True):
 
 TRACE_FILE = "trace.json"
 FINDINGS_FILE = "findings.json"
+IMPORTING = "import"  # a dry run's pulse, from the start of the import until it ends or uses the fake GPU
 MAX_TIMELINE_ROWS = 500_000
 Inspection = StartDryRun | DryRun | TraceBlocks | CountLoads
 Request = (
@@ -168,6 +180,7 @@ class DryRunResult(Struct, frozen=True):
     kernels: list[KernelReport]
     failure: Failed | None = None  # as it would be on the card
     doubt: str | None = None  # why the run ended early, with nothing proved
+    is_certain: bool = False  # no difference between the fake GPU and the real card could explain the failure
 
 
 Reply = Started | Done | Ready | Answered | Queued | Profiled | Failed

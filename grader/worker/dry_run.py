@@ -1,23 +1,27 @@
 """The worker's side of a dry run: pose as the whole target card, build the solution and call it once."""
 
 import copy
+import os
 import pickle
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from msgspec import structs
 from torch.utils import _pytree as pytree
+from triton.compiler import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from grader.core.kernel_report import KernelReport
 from grader.core.verdict import Status
 from grader.emulator import Deadlock, Unsupported, emulate
 from grader.emulator.cuda_cpp import CompileError, stand_in_for_extensions
-from grader.emulator.fake_gpu import GPUS, fake_gpu
+from grader.emulator.fake_gpu import GPUS, H100, Gpu, fake_gpu
 from grader.emulator.fake_gpu.device import current
 from grader.emulator.fake_gpu.gaps import lacks_cuda
 from grader.emulator.fake_gpu.places import Place
@@ -42,7 +46,8 @@ _GENEROUS = {"largest": 1 << 28, "budget": 1 << 30}
 class DryRun:
     def __init__(self, request: protocol.StartDryRun, pulse: Pulse) -> None:
         self._setup, self._sketch, self._pulse = request.setup, pickle.loads(request.sketch), pulse
-        card = GPUS[request.setup.target_gpu]
+        card = _like(request.card) if request.card else GPUS[request.setup.target_gpu]
+        self._knows_card = card.target in [known.target for known in GPUS.values()]
         self._kernels: list[KernelReport] = []
         self._stage = "import"
         self._waves = FirstWaves(request.suspects, pulse) if request.suspects else None
@@ -55,11 +60,18 @@ class DryRun:
             emulation.on_progress = self._waves.on_progress
         else:
             modes.enter_context(fake_gpu(card))
-            modes.enter_context(intercept_launches(card, self._compile))
+            modes.enter_context(intercept_launches(card, self._compile, for_real_gpu=bool(request.card)))
         self._device = current()
         self._device.places.strict, self._device.places.unmarked = True, Place.HOST
         if request.setup.has_cuda_cpp:
             modes.enter_context(stand_in_for_extensions(card, self._kernels, pulse.beat))
+        if (
+            request.card
+        ):  # what is tuned against a fake clock must not reach the grade; only Triton's cache should
+            os.environ.update(
+                dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), tempfile.mkdtemp())
+            )
+        self._tensors = self._given()  # now, so that the solution has the whole of its time limit
 
     def _compile(self, variant: Variant) -> OfflineKernel:
         self._pulse.beat(variant.name)
@@ -67,13 +79,12 @@ class DryRun:
 
     def run(self, path: Path) -> DryRunResult:
         try:
-            given = self._given()
             self._check_memory()
         except torch.OutOfMemoryError as error:
             reason = f"the task's own tensors don't fit: {error}; choose another --gpu, or a smaller size with --set"
             return DryRunResult([], protocol.Failed(Status.UNSUPPORTED, reason, ""))
         try:
-            self._build_and_call(path, *given)
+            self._build_and_call(path, *self._tensors)
         except BaseException as error:
             return self._after(error, path.parent)
         return DryRunResult(self._kernels)
@@ -93,8 +104,11 @@ class DryRun:
 
     def _build_and_call(self, path: Path, weights: Any, cache: Any, inputs: Sequence[Any]) -> None:
         setup = self._setup
-        build, step = entries_of(import_solution(path), path, setup)
+        self._pulse.beat(protocol.IMPORTING)
+        with patch.object(self._device, "on_activity", lambda activity: self._pulse.beat(activity.name)):
+            build, step = entries_of(import_solution(path), path, setup)
         self._stage = setup.entry_build
+        self._pulse.beat(self._stage)
         handle = build(weights, cache, copy.deepcopy(setup.cfg), setup.max_seq)
         self._check_memory()
         self._stage = "call 1"
@@ -127,7 +141,17 @@ class DryRun:
             return DryRunResult(
                 self._kernels, doubt=f"its host code needs values that only a real run has{cause}"
             )
-        return DryRunResult(self._kernels, failed)
+        refused = isinstance(error, CompilationError | OutOfResources) and self._knows_card
+        is_certain = (refused or isinstance(error, SyntaxError)) and not self._hollow.guesses
+        return DryRunResult(self._kernels, failed, is_certain=is_certain)
+
+
+def _like(card: protocol.RealCard) -> Gpu:
+    """With the limits of a known card of its architecture, and if possible of its name. Else with an H100's."""
+    kin = [known for known in GPUS.values() if (known.major, known.minor) == card.capability] or [H100]
+    nearest = max(kin, key=lambda known: known.name == card.name)
+    (major, minor), sms = card.capability, card.sms or nearest.multi_processor_count
+    return replace(nearest, name=card.name, major=major, minor=minor, multi_processor_count=sms)
 
 
 def _caused_by(error: BaseException | None, kind: type[Exception]) -> bool:

@@ -1,5 +1,6 @@
 """Gives pynvml a made-up list of cards. Its error classes stay the real ones."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pynvml
@@ -11,6 +12,8 @@ class Card(NamedTuple):
     capability: tuple = (9, 0)
     instances: tuple | None = None  # MIG's slots, of which an empty one is None
     ids: tuple = ()  # of a MIG instance
+    cores: int | None = None  # of a whole card
+    sms: int | None = None  # of a MIG instance
 
 
 def fake_nvml(put, cards, start_error=None, cuda=13000):
@@ -27,6 +30,11 @@ def fake_nvml(put, cards, start_error=None, cuda=13000):
         "SystemGetCudaDriverVersion": lambda: cuda,
         "DeviceGetCount": lambda: len(cards),
         "DeviceGetHandleByIndex": lambda index: given(cards[index]),
+        "DeviceGetHandleByUUID": lambda uuid: next(
+            each for card in cards for each in (card, *(card.instances or ())) if each and each.uuid == uuid
+        ),
+        "DeviceGetNumGpuCores": lambda card: card.cores or given(pynvml.NVML_ERROR_NOT_SUPPORTED),
+        "DeviceGetAttributes": lambda instance: SimpleNamespace(multiprocessorCount=instance.sms),
         "DeviceGetName": lambda card: card.name,
         "DeviceGetUUID": lambda card: card.uuid,
         "DeviceGetCudaComputeCapability": lambda card: card.capability,

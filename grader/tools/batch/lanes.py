@@ -4,19 +4,24 @@ A lane grades one job after another. It draws its own secret, from which the wei
 reuses it for as long as that is safe, so that the reference's answers are computed once.
 """
 
+import math
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 import torch
 
 from grader.core.record import Record
-from grader.host import gpus
+from grader.host import gpus, locks
+from grader.judge import precompile
 from grader.judge.grade import Extras, grade_job
 from grader.judge.job import Job
 from grader.judge.problem import Problem
 from grader.judge.threads import torch_threads
+from grader.sandbox.cache import Slot, staged
 from grader.tools.batch.site import Site
 
 
@@ -26,6 +31,8 @@ class Assignment:
 
     job: Job
     circle: str
+    slot: Slot | None = None  # where a dry run has compiled the solution
+    compiled_at: float = -math.inf  # when that ended, by `time.monotonic`
 
 
 class Lane:
@@ -33,7 +40,7 @@ class Lane:
 
     def __init__(self, gpu: str | None, threads: int) -> None:
         self._gpu, self._threads = gpu, threads
-        self._circle = ""
+        self._circle, self._drawn_at = "", -math.inf
         self._problems: list[Problem] = []  # one for each cfg
         self._sources: set[str] = set()  # hashes of the solutions already graded on these problems
         self._bandwidths: dict[str, float | None] = {}
@@ -42,14 +49,19 @@ class Lane:
         job = replace(assignment.job, gpu=self._gpu)
         with torch_threads(self._threads):
             problem = self._problem_for(assignment)
-            record = grade_job(job, problem, extras=Extras(bandwidth=self._bandwidths.get(job.device)))
+            extras = Extras(bandwidth=self._bandwidths.get(job.device), slot=assignment.slot)
+            record = grade_job(job, problem, extras=extras)
         self._bandwidths[job.device] = record.read_bandwidth
         return record
 
     def _problem_for(self, assignment: Assignment) -> Problem:
         # A solution is never graded twice on the same inputs, since it could keep answers in its compile cache.
-        if assignment.circle != self._circle or assignment.job.solution.sha256 in self._sources:
+        is_repeat = assignment.job.solution.sha256 in self._sources
+        # Nor on inputs that were in use during its dry run, since the solution that had them could have signalled.
+        could_have_heard = assignment.compiled_at >= self._drawn_at
+        if assignment.circle != self._circle or is_repeat or could_have_heard:
             self._circle, self._problems, self._sources = assignment.circle, [], set()
+            self._drawn_at = time.monotonic()
         self._sources.add(assignment.job.solution.sha256)
         for problem in self._problems:
             if problem.task == assignment.job.task:
@@ -80,6 +92,7 @@ class ThisMachine:
         names: list[str | None] = [gpu.uuid for gpu in gpus.visible()] or [None]
         self._on_gpus = _Queue([Lane(name, threads // len(names)) for name in names])
         self._on_cores = _Queue([Lane(None, threads // jobs) for _ in range(jobs)])
+        self._escorts = ThreadPoolExecutor(self.room, "megaspec")  # each sees a job from the cores to a GPU
 
     @property
     def room(self) -> int:
@@ -87,11 +100,28 @@ class ThisMachine:
         return 2 * max(self._on_gpus.width, self._on_cores.width)
 
     def submit(self, assignment: Assignment) -> Future[Record]:
+        if self.site.gpus and precompile.is_worthwhile(assignment.job):
+            return self._escorts.submit(self._compile_and_grade, assignment)
         return (self._on_gpus if assignment.job.device == "cuda" else self._on_cores).submit(assignment)
+
+    def _compile_and_grade(self, assignment: Assignment) -> Record:
+        """The slot is held throughout: another grade of the same source could otherwise take the filled cache."""
+        job, holding = assignment.job, ExitStack()
+        try:
+            with suppress(OSError):  # the grade will say what is wrong with the disk
+                with locks.working():
+                    slot = holding.enter_context(staged(job.solution))
+                if hopeless := self._on_cores.pool.submit(precompile.precompile, job, slot).result():
+                    return hopeless
+                assignment = replace(assignment, slot=slot, compiled_at=time.monotonic())
+            return self._on_gpus.submit(assignment).result()
+        finally:
+            with locks.working():
+                holding.close()
 
     def result(self, future: Future[Record], assignment: Assignment) -> Record:
         return future.result()
 
     def close(self) -> None:
-        for queue in (self._on_gpus, self._on_cores):
-            queue.pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._escorts, self._on_gpus.pool, self._on_cores.pool):
+            pool.shutdown(wait=False, cancel_futures=True)
