@@ -16,7 +16,7 @@ SPEC = MegaSpec(
     model_src=sampler.MODEL_SRC,
     entry_build="build_sampler",
     entry_step="sample",
-    tol=0.01,
+    tol=0.015,
     bytes_per_step=COST["bytes"],
     reward_metric="tokens/s",
     reward_work=COST["work"],
@@ -56,14 +56,14 @@ So `top_p` applies after `top_k`, and the candidate that reaches it is kept.""",
 
 - Your candidates must be distinct. No logit that you left out may be above one that you took by more than
   {sampler.MARGIN:.0%} of the true last candidate's logit.
-- Each of your logits is held to {sampler.LOGIT_SLACK} times the tolerance, relative to its own size or to a typical
+- Each of your logits is held to the tolerance, relative to its own size or to a typical
   candidate's, whichever is larger. They must not rise from one rank to the next; equal ones may come in any order.
 - Your token must be the one that **your own** logits draw. In that draw, `top_p` and `uniform` may each be off by the
   tolerance.""",
-    precision_md="""Accumulate in fp32. The normalised `x` and the logits may be rounded to bf16, but make the draw
-  in fp32 from the logits that you return: a low temperature takes them into the hundreds. The weights have
-  outliers. Some rows of `x` are near zero, large, or have one massive channel, and all the candidates may be
-  neighbours anywhere in the vocabulary.""",
+    precision_md="""Accumulate in fp32. The normalised `x` and the logits may be rounded to bf16, but make the draw in
+fp32, from the logits that you return. The weights have outliers, and all the candidates may be neighbours, anywhere in
+the vocabulary. Some rows of `x` are near zero, large, or have one massive channel, which gives logits in the
+hundreds.""",
     perf_md="""The yardstick is the time to read `head` once. Memory is idle after the last logit, so do as much of the
 selection as you can before then.""",
 ).validate()

@@ -44,12 +44,13 @@ class DeltaNet(NamedTuple):
 
 
 def SMALL(settings: Cfg) -> Cfg:
+    """In a narrower head, the output now and then nearly cancels, and bf16's error is then several times the usual."""
     return {
-        "d": 64,
+        "d": 128,
         "n_layers": 2,
         "n_heads": 2 * min(2, settings["n_heads"] // settings["n_key_heads"]),
         "n_key_heads": 2,
-        "head_dim": 32,
+        "head_dim": 64,
         "batch": min(settings["batch"], 2),
     }
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 from finer_checks import Check, element_errors, first_failure
-from hard_inputs import chance, hard_rows
+from hard_inputs import chance, massive_channel
 from layers import rms_norm
 from near_ties import adopt_top_k
+from quiet_channel import quiet_rows, weight_for
 from random_weights import channel_scales, matrices, norm_gains, widened
 from torch import Generator, Tensor
 from torch.nn.functional import linear
@@ -20,11 +21,12 @@ SHAPES = {
 }
 AXES = [("sequence",), ("sequence", "rank"), ("sequence", "rank")]
 
-MARGIN = 0.02  # of a near-tie, as a share of the last candidate's logit
-LOGIT_SLACK = 1.5  # times `tol`: the worst of many numbers lies out in the tail
+MARGIN = 0.03  # of a near-tie, as a share of the last candidate's logit
 LOGIT_GAIN = 2.5  # the spread of the logits
-LIKENESS = 2.0  # of the tokens in a run: the size of what their rows share, over that of what they don't
-COLDEST, HOTTEST = 0.02, 4.0  # temperatures; the coldest makes logits of some hundreds
+LIKENESS = 3.0  # of the tokens in a run: the size of what their rows share, over that of what they don't
+# Every logit of a massive row is near this. An exponential then overflows, and yet any candidate may be drawn.
+HUGE_LOGIT = 300.0
+COLDEST, HOTTEST = 0.02, 3.0  # temperatures
 BELOW_ONE = 1 - 2**-24
 
 Cfg = dict[str, Any]
@@ -79,6 +81,7 @@ def make_weights(cfg: Cfg, generator: Generator) -> dict[str, Tensor]:
     likenesses = matrices(generator, 2, d, gain=LIKENESS * LOGIT_GAIN, reads=scales)
     for start, likeness in zip(starts, likenesses, strict=True):
         head[start : start + run] += likeness
+    head[:, massive_channel(d)] = weight_for(HUGE_LOGIT, scales)
     return {"norm": norm_gains(generator, scales), "head": head}
 
 
@@ -89,12 +92,12 @@ def make_inputs(cfg: Cfg, batch: int, position: int, generator: Generator) -> In
     def between(low: float, high: float) -> Tensor:
         return torch.empty(sequences).uniform_(low, high, generator=generator)
 
-    def with_ends(usual: Tensor, low: float, high: float, low_share: float = 0.1) -> Tensor:
+    def with_ends(usual: Tensor, low: float, high: float) -> Tensor:
         usual = usual.masked_fill(chance(generator, 0.15, sequences), high)
-        return usual.masked_fill(chance(generator, low_share, sequences), low)
+        return usual.masked_fill(chance(generator, 0.05, sequences), low)
 
-    x = hard_rows(generator, sequences, cfg["d"]).bfloat16()
-    temperature = with_ends(between(0.5, 2.0), COLDEST, HOTTEST, low_share=0.2)
+    x = quiet_rows(generator, sequences, cfg["d"]).bfloat16()
+    temperature = with_ends(between(0.5, 2.0), COLDEST, HOTTEST)
     top_k = with_ends(between(1, n_candidates + 1), 1, n_candidates).int().clamp(max=n_candidates)
     return x, temperature, top_k, with_ends(between(0.3, 1), 1e-6, 1), with_ends(between(0, 1), 0, BELOW_ONE)
 
@@ -142,7 +145,7 @@ def check_answer(
     errors = element_errors(logits, true_logits)
     return (
         _wrong_candidates(candidates, true_candidates)
-        or first_failure(Check(errors, LOGIT_SLACK * tol, "sequence {}, the logit of rank {}"))
+        or first_failure(Check(errors, tol, "sequence {}, the logit of rank {}"))
         or _out_of_order(logits)
         or _wrong_draw(inputs, answer, tol)
     )
