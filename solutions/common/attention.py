@@ -28,9 +28,9 @@ def pack_cache(kv_cache: list[tuple[Tensor, Tensor]], n_spans: int, span: int) -
 
 
 @triton.jit
-def load_angles(angles: tl.tensor, position: tl.tensor, pairs: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    """(..., 2): the cosine and sine in `rope_table` for some pairs of a head."""
-    cosines = angles + position * S.head_dim + pairs
+def load_angles(row: tl.tensor, pairs: tl.tensor, S: tl.constexpr) -> tl.tensor:
+    """(..., 2): the cosine and sine for some pairs of a head, from a position's row of `rope_table`."""
+    cosines = row + pairs
     return tl.join(tl.load(cosines), tl.load(cosines + S.head_dim // 2))
 
 

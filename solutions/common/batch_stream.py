@@ -37,10 +37,10 @@ def multiply_batch(stream: tl.tensor, step: tl.tensor, vectors: tl.tensor, S: tl
         _tile(stream, step, S) + (splits + columns[None, :, None]) * ROWS + tl.arange(0, ROWS)[None, None, :]
     )
     sums = tl.zeros((S.splits, S.tokens, ROWS), tl.float32)
-    for first in range(0, S.d, S.splits * S.depth):
-        sums = tl.dot(
-            tl.load(x + first), tl.load(weights + first * ROWS, eviction_policy="evict_first"), sums
-        )
+    for _ in range(S.d // (S.splits * S.depth)):
+        sums = tl.dot(tl.load(x), tl.load(weights, eviction_policy="evict_first"), sums)
+        x += S.splits * S.depth
+        weights += S.splits * S.depth * ROWS
     return tl.sum(sums, axis=0)
 
 

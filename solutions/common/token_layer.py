@@ -4,8 +4,8 @@ Each block owns a slice of the residual stream and the same share of every matri
 through mailboxes. All blocks are resident and go through the same exchanges in the same order, sending before they
 receive, so none can wait for ever. Between two writes to one mailbox lies an exchange that needs all the blocks.
 
-Attention takes three of the exchanges and multiplies no tile. So the queue runs low just before it, and is topped up
-after each of its waits: memory then has work through all of them.
+Attention takes three of the exchanges and multiplies no tile. So the queue runs low just before it, which also leaves
+registers for the cache's rows, and is topped up between its waits: memory then has work through all of them.
 """
 
 from typing import Any, NamedTuple
@@ -163,7 +163,6 @@ def add_product(
 
 @triton.jit
 def attend_head(
-    queue: tl.tuple,
     first: tl.tensor,
     cache: tl.tensor,
     position: tl.tensor,
@@ -172,19 +171,16 @@ def attend_head(
     qkv_box: tl.tensor,
     span_box: tl.tensor,
     tag: tl.tensor,
-    LOAD: tl.constexpr,
     S: tl.constexpr,
-) -> tl.tuple:
-    """Attend over this block's `S.spans_each` spans of one head, from the item `first` on. Returns the queue."""
+) -> None:
+    """Attend over this block's `S.spans_each` spans of one head, from the item `first` on."""
     keys, values = load_span(cache, first, position, S)
-    rope = load_angles(angles, position, tl.arange(0, S.head_dim // 2), S)
+    rope = load_angles(angles + position * S.head_dim, tl.arange(0, S.head_dim // 2), S)
     q, k, v = receive_head(qkv_box, first, gains, rope, tag, S)
-    queue = top_up(queue, USUAL, LOAD, S)
     for item in tl.range(S.spans_each, disable_licm=True):
         attend_span(cache, first + item, position, keys, values, q, k, v, span_box, tag, S)
         if item + 1 < S.spans_each:
             keys, values = load_span(cache, first + item + 1, position, S)
-    return queue
 
 
 @triton.jit
@@ -216,9 +212,8 @@ def run_layer(
 
     for first in tl.static_range(0, S.n_heads * S.n_spans, S.blocks * S.spans_each):
         item = first + tl.program_id(0) * S.spans_each
-        queue = attend_head(
-            queue, item, cache, position, angles, gains + 2 * S.d, qkv_box, span_box, tag, LOAD, S
-        )
+        attend_head(item, cache, position, angles, gains + 2 * S.d, qkv_box, span_box, tag, S)
+    queue = top_up(queue, USUAL, LOAD, S)
 
     spans = receive_spans(span_box, tag, S)
     queue = top_up(queue, MANY, LOAD, S)

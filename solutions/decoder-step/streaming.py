@@ -127,7 +127,7 @@ def decode_kernel(
 
     own = own_slice(S)
     residual = tl.load(x + own)
-    rope = load_angles(angles, position, own_pairs(0, S) % (S.head_dim // 2), S)
+    rope = load_angles(angles + position * S.head_dim, own_pairs(0, S) % (S.head_dim // 2), S)
     tile = load_tile(stream, 0, S)
 
     for layer in tl.range(S.n_layers, disable_licm=NO_HOISTING):

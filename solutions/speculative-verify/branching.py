@@ -48,7 +48,7 @@ def run_layer(
     layer: tl.tensor,
     length: tl.tensor,
     ancestors: tl.tensor,
-    rope: tl.tensor,
+    depths: tl.tensor,
     heads_answer: tl.tensor,
     b: tl.tuple,
     S: tl.constexpr,
@@ -60,6 +60,7 @@ def run_layer(
     nodes, passed = tl.arange(0, S.tokens)[:, None], layer * BARRIERS
 
     store_for_norm(b.x, b.squares, residual, S)
+    rope = load_node_angles(b.angles, length + depths, S)
     grid_barrier(b.counter, passed)
     factors = norm_factors(b.squares, S)
     for step in tl.range(S.qkv_steps, disable_licm=True):
@@ -131,10 +132,9 @@ def verify_kernel(
     residual = tl.load(b.embedding + tokens[:, None] * S.d + own_columns(S)).to(tl.float32)
     length = tl.where(restart == 1, S.prompt_len, tl.load(b.length))
     ancestors, depths = find_ancestors(parents, S)
-    rope = load_node_angles(b.angles, length + depths, S)
 
     for layer in tl.range(S.n_layers, disable_licm=True):
-        residual = run_layer(residual, layer, length, ancestors, rope, heads_answer, b, S)
+        residual = run_layer(residual, layer, length, ancestors, depths, heads_answer, b, S)
     predicted = predict(residual, logits, tag, b, S)
 
     path = accept_path(tokens, parents, predicted, ancestors, depths, S)

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from weight_stream import block_count, neighbouring_rows, pack_stream
 
 WARPS = 8
-DEPTH = 32  # columns that a warp multiplies at a time; with 64 the kernel spills
+DEPTH = 32  # columns that a warp multiplies at a time
 CHUNK_ELEMENTS = 8192  # of keys, and as many of values
 LEAST_DOT = 16  # the rows and the depth of the tensor cores' smallest product
 

@@ -13,7 +13,9 @@ from weight_stream import own_pairs
 
 @triton.jit
 def load_node_angles(angles: tl.tensor, positions: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return load_angles(angles, positions[:, None], own_pairs(0, S)[None, :] % (S.head_dim // 2), S)
+    return load_angles(
+        angles + positions[:, None] * S.head_dim, own_pairs(0, S)[None, :] % (S.head_dim // 2), S
+    )
 
 
 @triton.jit

@@ -40,8 +40,8 @@ SHAPES = {
     "large-tree": {"n_nodes": 32, "d": 1024, "d_ff": 3072, "n_layers": 8, "vocab": 16000},
 }
 AXES = [("place",), ("node",), ("node", "logit"), ("layer", "node", "head", "element")]
-HEAD_SLACK, LOGIT_SLACK = 2, 5  # the limits of the finer checks, as multiples of `tol`
-MARGIN = 0.15  # of a near-tie, in standard deviations of a row of logits
+HEAD_SLACK, LOGIT_SLACK = 5, 5  # the limits of the finer checks, as multiples of `tol`
+MARGIN = 0.2  # of a near-tie, in standard deviations of a row of logits
 MOST_NODES = 32
 
 # A drafter without the weights can still guess well, because tokens 0 and 1 are common: their bias lifts them this

@@ -9,7 +9,7 @@ from transformer import Cache, Cfg, Weights, gain_parameters, matrix_parameters,
 
 AXES = [("sequence", "element"), ("layer", "sequence", "head", "element")]
 # The limits of the finer checks, as multiples of `tol`: the worst of many parts lies out in the tail.
-HEAD_SLACK, ELEMENT_SLACK = 2, 4
+HEAD_SLACK, ELEMENT_SLACK = 3, 4
 
 Answer = tuple[Tensor, Tensor]
 

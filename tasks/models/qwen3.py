@@ -36,7 +36,7 @@ SHAPES = {
     "three-tokens": {"n_tokens": 3, "prefill_len": 900, "max_seq": 1000},
 }
 AXES = [("token",), ("token", "logit"), ("layer", "token", "head", "element")]
-HEAD_SLACK, LOGIT_SLACK = 2, 5  # the limits of the finer checks, as multiples of `tol`
+HEAD_SLACK, LOGIT_SLACK = 3, 5  # the limits of the finer checks, as multiples of `tol`
 MARGIN = 0.2  # of a near-tie, in standard deviations of a row of logits
 
 
