@@ -41,7 +41,7 @@ class Link:
             _, marked, text = self._line(None if patient else SILENCE_SECONDS).partition(MARK)
             if marked:
                 try:
-                    return msgspec.convert(json.loads(text), kind)
+                    return msgspec.convert(json.loads(text), kind, str_keys=True)
                 except (ValueError, RecursionError, msgspec.ValidationError) as error:
                     raise Lost(f"a message was malformed ({error})") from None
 

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 from grader.core.options import Options
 from grader.core.verdict import UsageError, one_line
 from grader.tools.remote import installation
@@ -60,6 +62,9 @@ def _outcome(request: Request, link: Link) -> Finished | Failed:
     finally:
         for number in _ENDING_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
+        for child in psutil.Process().children():  # the fork server, which may still be importing torch
+            with suppress(psutil.Error):
+                child.kill()
         shutil.rmtree(folder, ignore_errors=True)
 
 

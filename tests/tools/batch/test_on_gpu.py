@@ -1,5 +1,6 @@
 """A batch on `cuda` holds the GPU only for the grade. The GPU and NVML are simulated."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -67,20 +68,24 @@ def batch(server, machine_with, monkeypatch, tmp_path):
     return grade
 
 
+def lookups(record):
+    return re.findall(r"cached: (\w+)", record.output)
+
+
 @pytest.mark.triton
 def test_the_grade_finds_every_config_compiled_for_its_own_card(batch):
     # Side by side, so that one source is in a dry run while it is graded.
     records = []
     _, taken = batch(SOURCE, repeat=2, jobs=2, progress=records.append)
     assert ([record.status for record in records], taken) == (["pass"] * 2, 2), records[0].reason
-    assert [record.output for record in records] == ["cached: True\n" * 2] * 2
+    assert [lookups(record) for record in records] == [["True", "True"]] * 2
 
 
 @pytest.mark.triton
 def test_without_the_dry_run_it_would_compile_them_on_the_gpu(batch, monkeypatch):
     monkeypatch.setattr(precompile, "is_worthwhile", lambda job: False)
     (record,), _ = batch(SOURCE + "# another source, with an empty cache")
-    assert record.output == "cached: False\n" * 2, record.reason
+    assert lookups(record) == ["False", "False"], record.reason
 
 
 @pytest.mark.triton

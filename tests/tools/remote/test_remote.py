@@ -97,12 +97,12 @@ def test_a_module_task_is_graded_at_every_shape_and_the_next_command_works_here(
 
 
 def test_a_profile_brings_back_its_files(host, work):
-    solution = shutil.copy(SAMPLES / "profile" / "two_workers.py", work)
-    options = "--task", "tile-sum-squares", "--size", "small", "--device", "cpu", "--json"
+    solution = shutil.copy(SAMPLES / "emulator" / "barrier.py", work)
+    options = "--task", "tile-sum-squares", "--device", "emulator", "--skip-fit", "--json"
     output, errors = start("profile", solution, *options, *ON, cwd=work).communicate()
     assert output, errors
     saved = {Path(name).name: (work / name).read_bytes() for name in json.loads(output)["files"]}
-    assert set(saved) == {"trace.json.gz", "timeline.png", "timeline.csv"}
+    assert "trace.json.gz" in saved and b"LDG.E.128" in saved["1-sum_kernel.sass"]
     assert saved["timeline.png"].startswith(b"\x89PNG")
 
 
