@@ -152,7 +152,8 @@ def plan(cfg: dict[str, Any], multiprocessors: int) -> Shape:
 
 def stage_count(shape: Shape, device: torch.device) -> int:
     """How many tiles fit in shared memory, with room for one more to spare for the kernel's other needs."""
-    room = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    card: Any = torch.cuda.get_device_properties(device)  # torch's type stubs lack the next field
+    room = card.shared_memory_per_block_optin
     return max(1, min(MOST_STAGES, room // (2 * shape.depth * (GROUP.value + shape.lanes)) - 1))
 
 
