@@ -1,7 +1,7 @@
 """What a model is told of its grade, for its next turn.
 
-It leaves out the seed, the frames of the grader and of libraries, and any path. Of the expected answer it gives only the few
-numbers that `explain` quotes, which are of no use again, since the next grade has other inputs.
+It leaves out the seed, the frames of the grader and of libraries, and any path. Of the expected answer it gives
+only the few numbers that `explain` quotes, which are of no use again, since the next grade has other inputs.
 """
 
 import re
