@@ -58,7 +58,8 @@ def test_a_shortcut_is_wrong(shortcut):
     ],
 )
 def test_bad_candidates_are_named(answer, saying):
-    assert saying in mistake(TASK, "eager", {"candidates.int(), logits": answer}, calls=1)
+    changes = {"candidates.int(), logits": answer}
+    assert saying in mistake(TASK, "eager", changes, calls=1, shape="eight-sequences")
 
 
 def test_a_token_outside_the_vocabulary_is_named():
