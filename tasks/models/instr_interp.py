@@ -17,6 +17,10 @@ OPCODE_NAMES = ("MATVEC", "ADD", "RMSNORM", "GATE")
 OPCODE_SHARES = (0.50, 0.16, 0.22, 0.12)
 ROWS_AT_ONCE = 128  # so that what is made from them stays in the cache
 SMALL = {"d": 128, "n_instr": 64, "n_bank": 8}
+SHAPES = {
+    "narrow": {"d": 512, "n_instr": 256, "n_bank": 100, "window": 8},
+    "wide": {"d": 1536, "n_instr": 384, "n_bank": 24, "window": 64},
+}
 
 Cfg = dict[str, Any]
 

@@ -3,12 +3,24 @@
 import pytest
 
 from benchmarks.in_process import suite
-from grader.core.task import load_task
+from grader.core.task import DEFAULT_TASK, load_task, shipped_tasks
 from grader.judge.job import best_shipped
 from grader.tools.authoring.soundness import examine
 from tests.support.tasks import mistake
 
 each_shape = pytest.mark.parametrize(("task", "shape"), suite())
+
+
+@pytest.mark.parametrize("task", shipped_tasks())
+def test_it_has_three_shapes_that_differ_at_the_small_size_too(task):
+    small = {str(load_task(task, "small", shape=shape).settings) for _, shape in suite([task])}
+    assert len(small) == len(suite([task])) >= 3
+
+
+def test_the_interpreter_keeps_the_hash_that_its_records_have():
+    assert (
+        load_task(DEFAULT_TASK).sha256 == "ea192cddcb7426e4cab0c815f06b86461ae242f97e1727cb0501b8bc34dc7963"
+    )
 
 
 @each_shape
