@@ -27,7 +27,19 @@ def task_hash(spec: "MegaSpec") -> str:
 
 @lru_cache(maxsize=32)
 def _code(source: str) -> tuple[str, ...]:
-    return tuple(_tokens(ast.parse(source)))
+    tree = ast.parse(source)
+    names = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    if names.count("SHAPES") == 1:
+        # A record holds the settings that its shape led to, so naming another shape changes no verdict.
+        tree.body = [node for node in tree.body if not _names_the_shapes(node)]
+    return tuple(_tokens(tree))
+
+
+def _names_the_shapes(node: ast.stmt) -> bool:
+    match node:
+        case ast.Assign(targets=[ast.Name(id="SHAPES")]) | ast.AnnAssign(target=ast.Name(id="SHAPES")):
+            return True
+    return False
 
 
 def _tokens(tree: ast.AST) -> Iterator[str]:
