@@ -37,7 +37,7 @@ def main() -> int:
         alarms(load_task(task, "small", shape=shape), name, options.seeds)
         for task, shape in picked
         for name, path in shipped_paths(task).items()
-        if read_solution(path).imports_triton
+        if read_solution(path).has_gpu_kernels
     ]
     return int(any(counts))
 

@@ -25,7 +25,7 @@ def main(tasks: list[str]) -> None:
     print(f"{'task':34}{'solution':20}{'cold, s':>8}{'warm, s':>9}")
     for task in tasks or shipped_tasks():
         for solution in shipped_for(task, "emulator"):
-            if solution.imports_triton:
+            if solution.has_gpu_kernels:
                 job = make_job(solution, Options(task=task, device="emulator"))
                 cold, warm = seconds_to_check(job), seconds_to_check(job)
                 print(f"{task:34}{solution.name:20}{cold:8.1f}{warm:9.3f}", flush=True)

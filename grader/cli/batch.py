@@ -61,7 +61,7 @@ def batch(
     width = min(NAME_WIDTH, max(len(inline(submission.name)) for submission in submissions))
     statuses: Counter[Status] = Counter()
     earlier = 0
-    with _bar(len(submissions) * repeat) as step:
+    with progress_bar(len(submissions) * repeat) as step:
         for finished in run_batch(submissions, chosen):
             statuses[finished.record.status] += 1
             earlier += finished.earlier
@@ -88,7 +88,7 @@ def _line(record: Record | AllShapes, width: int) -> str:
 
 
 @contextmanager
-def _bar(total: int) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
+def progress_bar(total: int) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
     """On a terminal, a bar that steps aside while a line is printed. No thread redraws it beside timed calls."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn

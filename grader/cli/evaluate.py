@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from grader import store
-from grader.cli.batch import _bar
+from grader.cli.batch import progress_bar
 from grader.cli.options import Json, Markdown, Results, check_one_format, with_options
 from grader.cli.terminal import complain, show, show_json
 from grader.core import paths
@@ -92,7 +92,7 @@ def _read(file: Path, options: BatchOptions, task: str | None) -> dict[int, Samp
 
 def _grade(samples: dict[int, Sample], quiet: bool) -> list[Outcome]:
     earlier: list[int] = []
-    with _bar(len(samples)) as step:
+    with progress_bar(len(samples)) as step:
 
         def on_grade(finished: Finished) -> None:
             lines, record = finished.places, finished.record

@@ -48,13 +48,13 @@ class Solution:
         if not isinstance(declared, tuple | list | set):
             declared = [declared]
         names = {str(name).strip().lower() for name in declared}
-        if "cuda" in names and self.imports_triton:
+        if "cuda" in names and self.has_gpu_kernels:
             names.add("emulator")
         return tuple(device for device in DEVICES if device in names)
 
     @cached_property
-    def imports_triton(self) -> bool:
-        """Or holds CUDA C++: either needs a GPU, or the emulator."""
+    def has_gpu_kernels(self) -> bool:
+        """Whether it imports Triton or holds CUDA C++. Either needs a GPU, or the emulator."""
         return self._imports("triton") or has_cuda_cpp(self.files)
 
     def _imports(self, module: str) -> bool:
@@ -90,7 +90,7 @@ class Baseline(Solution):
         return self.given_sha256
 
     @cached_property
-    def imports_triton(self) -> bool:
+    def has_gpu_kernels(self) -> bool:
         """Whatever the task's code imports, a baseline is there to be timed, so it never chooses the emulator."""
         return False
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import triton
@@ -34,7 +35,7 @@ class CompiledBarriers:
         if (write, release) not in self._answers:
             starts, ends = self._writes_at(write), self._writes_at(release)
             self._answers[write, release] = bool(starts and ends) and ends.isdisjoint(
-                self._reached_from(starts, () if _ADDS_ONE_BEFORE_A_RELEASE else release.place[:1])
+                self._reached_from(starts, set() if _ADDS_ONE_BEFORE_A_RELEASE else self._on_line_of(release))
             )
         return self._answers[write, release]
 
@@ -44,19 +45,23 @@ class CompiledBarriers:
         files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', text))
         for line in text.splitlines():
             if place := re.match(r"\s*\.loc\s+(\d+)\s+(\d+)", line):
-                location = Location(_unescaped(files[place[1]]), int(place[2]))
+                location = Location(Path(files[place[1]]).name, int(place[2]))
             elif instruction := line.partition("//")[0].strip():
                 code.append(_Instruction(instruction, location))
         return code
 
-    def _writes_at(self, site: Site) -> set[int]:
-        return {
-            at
-            for at, (text, location) in enumerate(self._code)
-            if location in site.place[:1] and _WRITE.search(text)
-        }
+    def _on_line_of(self, site: Site) -> set[int]:
+        """Triton's cache may give the PTX of a copy of the file, in another folder or under another name."""
+        if not site.place:
+            return set()
+        file, line = site.place[0]
+        found = {at: place.file for at, (_, place) in enumerate(self._code) if place and place.line == line}
+        return {at for at, name in found.items() if name == Path(file).name} or set(found)
 
-    def _reached_from(self, starts: set[int], not_counting: tuple[Location, ...]) -> set[int]:
+    def _writes_at(self, site: Site) -> set[int]:
+        return {at for at in self._on_line_of(site) if _WRITE.search(self._code[at].text)}
+
+    def _reached_from(self, starts: set[int], not_counting: set[int]) -> set[int]:
         """The instructions that can come after these with no barrier between."""
         code, reached, pending = self._code, set(), [start + 1 for start in starts]
         labels = {text[:-1]: at for at, (text, _) in enumerate(code) if text.endswith(":")}
@@ -64,15 +69,10 @@ class CompiledBarriers:
             at = pending.pop()
             if at in reached or at == len(code) or code[at].text == "ret;":
                 continue
-            if _BARRIER.search(code[at].text) and code[at].location not in not_counting:
+            if _BARRIER.search(code[at].text) and at not in not_counting:
                 continue
             reached.add(at)
             branch = _BRANCH.fullmatch(code[at].text)
             pending += [labels[branch[2]]] if branch and branch[2] in labels else []
             pending += [at + 1] if not branch or branch[1] or not branch[2].startswith("$") else []
         return reached
-
-
-def _unescaped(path: str) -> str:
-    """PTX writes the bytes that aren't ASCII in octal."""
-    return path.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")

@@ -107,7 +107,7 @@ def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = 
     if asked != "auto":
         return cast(Device, asked)
     has_gpu = machine.has_gpu() if has_gpu is None else has_gpu
-    suitable = {"cuda": has_gpu, "emulator": solution.imports_triton, "cpu": True}
+    suitable = {"cuda": has_gpu, "emulator": solution.has_gpu_kernels, "cpu": True}
     choices = [device for device, suits in suitable.items() if suits and device in solution.devices]
     return cast(Device, [*choices, *solution.devices, "cpu"][0])
 

@@ -93,7 +93,7 @@ def _lacks(job: Job) -> Iterator[tuple[str, str]]:
     stands_in = job.device == "emulator" and has_cuda_cpp(job.solution.files)  # for torch's CUDA build
     if not find_spec("triton"):
         yield "No module named 'triton'", "it needs Triton, which is not installed" + doctor
-    if job.device == "cpu" and job.solution.imports_triton and not has_cuda_cpp(job.solution.files):
+    if job.device == "cpu" and job.solution.has_gpu_kernels and not has_cuda_cpp(job.solution.files):
         words = r"active drivers?|accessed from Triton|CUDA|cuda|NVIDIA|GPU"
         yield words, "Triton's kernels can't run on cpu; use --device emulator or cuda"
     if not (toolchain.nvcc() and (toolchain.torch_cuda() or stands_in)):

@@ -26,7 +26,7 @@ def is_worthwhile(job: Job) -> bool:
     solution = job.solution
     if job.device != "cuda" or job.refusal or isinstance(solution, Baseline):
         return False
-    return solution.imports_triton and not has_cuda_cpp(solution.files)
+    return solution.has_gpu_kernels and not has_cuda_cpp(solution.files)
 
 
 def precompile(job: Job, slot: Slot) -> Record | None:

@@ -52,18 +52,18 @@ class Chart:
     def render(self, format: str) -> bytes:
         """As "png" or "svg". The same chart always gives the same bytes."""
         file = io.BytesIO()
-        with _styled():
+        with styled():
             self.figure.savefig(file, format=format, metadata={"Date": None} if format == "svg" else {})
         return file.getvalue()
 
 
 def draw(board: Board, kind: str) -> Chart | None:
-    with _styled():
+    with styled():
         return KINDS[kind](board)
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from grader.report.charts import FAINT, HOST, RANKED, Chart, _styled
+from grader.report.charts import FAINT, HOST, RANKED, Chart, styled
 from grader.report.escaping import inline
 from grader.report.evaluation import ModelFigures
 from grader.report.evaluation_tables import ABOUT, shares
@@ -20,7 +20,7 @@ def draw(every_model: Sequence[ModelFigures], title: str) -> Chart:
     models = every_model[:MAX_MODELS]
     about = ABOUT + f"; the best {MAX_MODELS} of {len(every_model)} models" * (len(every_model) > MAX_MODELS)
     columns = [column for column in shares(models) if any(column.cell(model) for model in models)] + [_SCORE]
-    with _styled():
+    with styled():
         figure = Figure((max(8.4, 2 + 1.4 * len(columns)), 1.5 + 0.36 * len(models)), layout="constrained")
         FigureCanvasAgg(figure)
         panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]

@@ -23,7 +23,7 @@ def verify_record(path: Path, task: str | None, limits: Options, progress: Progr
     record = _read(path)
     options = replace(
         limits,
-        task=task or _find_task(record),
+        task=task or find_task(record),
         device=record.device,
         shape=record.shape,
         gpu=record.target_gpu or limits.gpu,
@@ -32,7 +32,7 @@ def verify_record(path: Path, task: str | None, limits: Options, progress: Progr
     )
     with starting_up():
         written = read_task(options.task)
-    solution, options = _find_source(record, written), _sized_as(record, options)
+    solution, options = find_source(record, written), sized_as(record, options)
     replayed = grade_solution(solution, replace(options, seed=record.seed), prefixed(progress, "its seed"))
     fresh = grade_solution(solution, options, prefixed(progress, "a fresh seed"))
     return Verification.of(record, replayed, fresh)
@@ -51,7 +51,7 @@ def _read(path: Path) -> Record:
     return record
 
 
-def _find_task(record: Record) -> str | Path:
+def find_task(record: Record) -> str | Path:
     if (known := recall_task_file(record.task_sha256)) and known.is_file():
         return known
     if record.task not in shipped_tasks():
@@ -61,7 +61,7 @@ def _find_task(record: Record) -> str | Path:
     return record.task
 
 
-def _find_source(record: Record, task: Task) -> Solution:
+def find_source(record: Record, task: Task) -> Solution:
     try:
         return store.load_source(record)
     except store.AlteredSource as error:
@@ -75,7 +75,7 @@ def _find_source(record: Record, task: Task) -> Solution:
         ) from error
 
 
-def _sized_as(record: Record, options: Options) -> Options:
+def sized_as(record: Record, options: Options) -> Options:
     """The options that give the record's problem. Under another task, the seed would give other inputs."""
     for sized in _sizes_to_try(record, options):
         if _poses(task := sized.load_task(record.device), record):

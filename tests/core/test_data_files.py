@@ -60,7 +60,7 @@ def test_any_json_is_refused_under_any_name_but_pythons(file_of, value, indent):
 
 @pytest.mark.parametrize("name", ["MINE.PY", "mine", "mine.py.bak", "mine.json"])
 def test_python_is_read_under_any_name(file_of, name):
-    assert read_solution(file_of(name, b"\xef\xbb\xbf" + PYTHON + b"import triton")).imports_triton
+    assert read_solution(file_of(name, b"\xef\xbb\xbf" + PYTHON + b"import triton")).has_gpu_kernels
 
 
 def test_broken_python_under_another_name_is_still_a_crash(file_of):

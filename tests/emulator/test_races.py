@@ -1,6 +1,8 @@
 """A load that nothing orders with another block's write is a race on every seed, and honest code never is."""
 
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import triton.language as tl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from grader.core.importing import import_file
 from grader.emulator import Race, emulate
 
 pytestmark = pytest.mark.triton
@@ -288,3 +291,10 @@ def shift_in_place(data, flags, out):
 
 def test_a_block_that_loads_before_it_writes_does_not_hide_its_neighbours_load():
     assert len(races(shift_in_place, 2)[0]) == len(SEEDS)
+
+
+def test_tritons_own_barrier_is_found_in_the_cached_code_of_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert not races(relay, 2, ("sum", "release"), "acquire", "")[0]
+    copy = import_file("renamed", Path(shutil.copy(__file__, tmp_path / "renamed.py")))
+    assert not races(copy.relay, 2, ("sum", "release"), "acquire", "")[0]

@@ -5,11 +5,12 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from benchmarks.in_process import imported_alone
 from benchmarks.suite_check import compiled_at_full_size, described, fits_without_spills
 from grader.core.solution import read_solution, shipped_paths
 from grader.core.task import DEFAULT_TASK, load_task, shipped_tasks
 from grader.judge.problem import Problem
-from tests.support.sm90 import compile_shipped, imported_alone
+from tests.support.sm90 import compile_shipped
 
 # CI tries these on other cards and Triton releases too. `python -m benchmarks.suite_check` tries the whole suite.
 SAMPLED_TASKS = (DEFAULT_TASK, "tile-sum-squares", "encoder-mlp-block", "decoder-step")
@@ -17,7 +18,7 @@ TRITON_SOLUTIONS = [
     (task, name)
     for task in shipped_tasks()
     for name, path in shipped_paths(task).items()
-    if read_solution(path).imports_triton
+    if read_solution(path).has_gpu_kernels
 ]
 SAMPLED = [(task, name) for task, name in TRITON_SOLUTIONS if task in SAMPLED_TASKS]
 each_solution = pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from functools import cache
 
 import torch
 
+from benchmarks.in_process import imported_alone
 from grader.core import paths
 from grader.core.task import DEFAULT_TASK, load_task
-from tests.support.sm90 import imported_alone
 
 NAMES = ["triton_inorder", "triton_queue", "triton_dataflow"]
 FOLDER = paths.SOLUTIONS / DEFAULT_TASK

@@ -1,13 +1,11 @@
 """A shipped solution's machine code, for an H100 or another card."""
 
-import sys
-from contextlib import contextmanager
 from functools import cache
 from unittest.mock import patch
 
 import torch
 
-from grader.core.importing import import_file
+from benchmarks.in_process import imported_alone
 from grader.core.solution import shipped_paths
 from grader.core.task import load_task
 from grader.judge.problem import Problem
@@ -42,18 +40,3 @@ def _shapes_only(task_name):
     with patch.multiple(torch.Tensor, normal_=leave_empty, copy_=leave_empty):
         given = problem.weights, problem.kv_cache, problem.inputs(problem.turns(1)[0])
     return problem.spec, *tensors.map_tensors(lambda tensor: tensor.to("meta"), given)
-
-
-@contextmanager
-def imported_alone(path):
-    """Tasks reuse the names of their solutions' siblings, so none is taken from, or left in, sys.modules."""
-    names = [sibling.stem for sibling in path.parent.glob("*.py")]
-    earlier = {name: sys.modules.pop(name) for name in names if name in sys.modules}
-    sys.path.insert(0, str(path.parent))
-    try:
-        yield import_file(path.stem, path)
-    finally:
-        sys.path.remove(str(path.parent))
-        for name in names:
-            sys.modules.pop(name, None)
-        sys.modules.update(earlier)

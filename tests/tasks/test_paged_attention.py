@@ -31,7 +31,12 @@ SHORTCUTS = {
 @given(count=st.integers(1, 20), longest=st.integers(1, 200), page=st.integers(1, 40), data=st.data())
 def test_inputs_keep_the_statements_promises(count, longest, page, data):
     tokens = data.draw(st.integers(count, count * longest))
-    cfg = SMALL.spec.cfg | {"n_sequences": count, "max_length": longest, "n_tokens": tokens, "page_size": page}
+    cfg = SMALL.spec.cfg | {
+        "n_sequences": count,
+        "max_length": longest,
+        "n_tokens": tokens,
+        "page_size": page,
+    }
     _, tables, lengths = SMALL.model.make_inputs(cfg, 1, 0, torch.Generator().manual_seed(tokens))
     assert lengths.sum() == tokens and lengths.min() >= 1 and lengths.max() <= longest
     used = torch.arange(-(-longest // page)) * page < lengths[:, None]

@@ -37,5 +37,5 @@ def test_the_baseline_is_right(task, shape):
 @each_shape
 def test_the_triton_solution_is_right_in_the_emulator(task, shape):
     solution = best_shipped(task, "emulator")
-    assert solution.imports_triton
+    assert solution.has_gpu_kernels
     assert mistake(task, solution.name, shape=shape, calls=3, emulated=True) is None

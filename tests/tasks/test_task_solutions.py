@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.in_process import imported_alone
 from grader.core.solution import find_solution, shipped_paths
 from grader.core.task import load_task
 from grader.emulator import emulate
 from grader.judge.problem import Problem
 from grader.wire import tensors
 from tests.support.grading import grade_small
-from tests.support.sm90 import compile_shipped, imported_alone
+from tests.support.sm90 import compile_shipped
 
 TILES, ENCODER, DECODER = "tile-sum-squares", "encoder-mlp-block", "decoder-step"
 SINGLE_LAUNCH = {TILES: "split_reduce", ENCODER: "panels", DECODER: "streaming"}

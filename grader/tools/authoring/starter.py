@@ -33,7 +33,7 @@ def simplest(options: Options) -> Solution:
         return not preference, preference, sum(map(len, solution.files.values()))
 
     shipped = (each for each in shipped_for(options.task, options.device) if not isinstance(each, Baseline))
-    runnable = [each for each in shipped if find_spec("triton") or not each.imports_triton]
+    runnable = [each for each in shipped if find_spec("triton") or not each.has_gpu_kernels]
     return min(runnable, key=order, default=reference_solution(read_task(options.task)))
 
 

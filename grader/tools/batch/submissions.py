@@ -33,7 +33,7 @@ class Submission:
         """The solution and None. If it can't be read: a placeholder whose hash depends on the cause, and the cause."""
         try:
             solution = self.reader()
-            _ = solution.sha256, solution.devices, solution.imports_triton
+            _ = solution.sha256, solution.devices, solution.has_gpu_kernels
             return solution, None
         except UsageError as error:
             cause = str(error)

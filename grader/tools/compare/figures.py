@@ -22,7 +22,7 @@ def emulated_figures(jobs: Sequence[Job], compile_at: Task) -> tuple[list[Figure
     for side, job in enumerate(jobs):
         with blaming(side):
             results, loaded = _count_loads(job, emulated)
-            triton = job.solution.imports_triton
+            triton = job.solution.has_gpu_kernels
             kernels = compile_kernels(replace(job, task=compile_at), compiled) if triton else []
         answers.add(side, results)
         registers = max((kernel.registers for kernel in kernels), default=0)

@@ -64,7 +64,7 @@ def explain(job: Job, progress: Progress = silent) -> Explanation:
             _probes(job, problem, progress),
         ]
     elif record.status is Status.GATE:
-        steps = [_kernels(record.launches)]
+        steps = [kernel_findings(record.launches)]
     elif record.status is Status.PASS:
         steps = [_probes(job, problem, progress)]
     findings: list[Finding] = []
@@ -146,7 +146,7 @@ def _probes(job: Job, problem: Problem, progress: Progress) -> Iterator[Finding]
             yield Finding("probe", f"{name}: {cause or 'right'}")
 
 
-def _kernels(calls: Sequence[Sequence[Launches]]) -> Iterator[Finding]:
+def kernel_findings(calls: Sequence[Sequence[Launches]]) -> Iterator[Finding]:
     totals = launch_totals(launches for call in calls for launches in call)
     kernel_us = sum(total.total_us for total in totals if total.kind == "kernel")
     # Copies to the host can fail a gate however short they are, so they are never the ones left out.

@@ -41,7 +41,9 @@ def feedback_for(given: Record | AllShapes | str | Path, source: str | None, tas
     if record.status is Status.WRONG and (job := replay_of(record, source, task)):
         again, found = findings.explain(job)
         return _text(record, found if again.status is Status.WRONG else [])
-    return _text(record, list(findings._kernels(record.launches)) if record.status is Status.GATE else [])
+    return _text(
+        record, list(findings.kernel_findings(record.launches)) if record.status is Status.GATE else []
+    )
 
 
 def _loaded(given: object) -> Record | AllShapes:

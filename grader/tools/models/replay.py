@@ -29,7 +29,7 @@ def replay_of(record: Record, source: str | None, task: str | Path | None) -> Jo
         raise UsageError("that is not the source that the record was made from")
     try:
         options = _options_of(record, task)
-        solution = solution or verify._find_source(record, read_task(options.task))
+        solution = solution or verify.find_source(record, read_task(options.task))
         job = make_job(solution, replace(options, seed=record.seed))
     except UsageError:
         if source is None and task is None:
@@ -43,11 +43,11 @@ def _options_of(record: Record, task: str | Path | None) -> Options:
     options = Options(**{field.name: getattr(kept, field.name) for field in fields(Options) if kept})
     options = replace(
         options,
-        task=task or (options.task if kept else verify._find_task(record)),
+        task=task or (options.task if kept else verify.find_task(record)),
         device=record.device,
         shape=record.shape,
         set=(),
         gpu=record.target_gpu or options.gpu,
         skip_fit=True,
     )
-    return verify._sized_as(record, options)
+    return verify.sized_as(record, options)

@@ -43,7 +43,7 @@ def collect(job: Job, progress: Progress = silent, with_ncu: bool = False) -> Pr
     profile, right = Profile(record, traces[-1]), record.status in (Status.PASS, Status.GATE)
     if record.status is Status.ERROR:
         return profile
-    if job.solution.imports_triton and "emulator" in job.solution.devices:
+    if job.solution.has_gpu_kernels and "emulator" in job.solution.devices:
         profile.compiled_cfg = compile_at.spec.cfg
         with _collecting(profile, f"compiling for the {job.options.gpu.upper()}", progress):
             result = fit_of(job, compile_at, progress).result
