@@ -9,7 +9,7 @@ class Outcome(Struct, kw_only=True):
     line: int
     model: str
     task: str
-    task_sha256: str  # two files may give their tasks one name
+    full_task_sha256: str  # at the default shape and the full size; two files may give their tasks one name
     shape: str
     status: Status
     reason: str

@@ -19,7 +19,7 @@ HasBarrier = Callable[
 _MOST_REMEMBERED = 1024
 _HOW_TO_SIGNAL = (
     'The writer must call tl.debug_barrier() and then signal with a sem="release" atomic,'
-    ' which the reader waits for with sem="acquire"'
+    ' which the reader waits for with sem="acquire", on a flag that no earlier call has left set'
 )
 _HOW_TO_POLL = (
     'The compiler may do a plain load only once; poll with tl.atomic_add(p, 0, sem="acquire"),'
@@ -149,7 +149,7 @@ class Races:
         """A load can't see a write that waited for its block, however weak the signal. So this asks only that."""
         reader = load.history
         if reader is not writer and min(writer.heard, reader.signalled) < load.time:
-            advice = "The reader must wait for the writer's signal, or else the writer for the reader's"
+            advice = "The reader must wait for the writer's signal in this call, or else the writer for the reader's"
             raise _race(reader, load.site, writer, site, _HOW_TO_POLL if load.site.ends_loop else advice)
 
     def _advice(self, reader: History, site: Site, write: Event) -> str:

@@ -25,7 +25,8 @@ _NOTES = {
     "cpu": "a pass on the CPU proves nothing about GPU launches: NumPy and Numba count as no kernel",
     "emulator": (
         "emulated on the CPU: answers, launches and the order between blocks were checked; not checked are the speed,"
-        " races among one block's threads, and inputs or sizes that weren't run"
+        " the longest kernel's share (an estimate here), races among one block's threads, and inputs or sizes that"
+        " weren't run"
     ),
 }
 

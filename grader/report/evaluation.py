@@ -46,7 +46,7 @@ def _figures(outcomes: list[Outcome], timed: bool) -> ModelFigures:
     counted = [
         each for each in outcomes if each.status is not Status.ERROR
     ]  # which says nothing of the model
-    tasks = [_grouped(own, "shape") for own in _grouped(counted, "task", "task_sha256")]
+    tasks = [_grouped(own, "shape") for own in _grouped(counted, "task", "full_task_sha256")]
     fewest = min((len(samples) for shapes in tasks for samples in shapes), default=0)
     compared = timed and all(each.speedup for each in counted if each.status is Status.PASS)
 

@@ -18,9 +18,13 @@ _share = "{:.1%}".format
 
 
 def shares(models: Sequence[ModelFigures]) -> list[Column[ModelFigures]]:
-    """`passes` is pass@1. Of the others: the powers of ten, and the largest k that all models have, or that one has."""
+    """`passes` is pass@1. Of the others: the powers of ten, and the least and the most k at which a model ends."""
     largest = [len(model.pass_at) for model in models]
-    ks = sorted(k for k in {10, 100, min(largest), max(largest)} if 1 < k <= max(largest))
+    ks = sorted(
+        k
+        for k in {10, 100, min((k for k in largest if k > 1), default=1), max(largest)}
+        if 1 < k <= max(largest)
+    )
     return [
         Column("right", lambda model: model.right, _share),
         Column("passes", lambda model: model.passes, _share),

@@ -94,7 +94,7 @@ def _row(every: list[Record], first: Record, version: int) -> Row:
         record=first if first in grades and first.status is telling.status else telling,
         status=telling.status,
         note=_note(telling, failed, grades, len(other_senders)),
-        confined=all(record.confined for record in grades),
+        confined=_confined(grades),
         is_baseline=any(map(_is_baseline, records)),
         score=_score(grades, bool(barred_by)),
         grades=len(grades),
@@ -107,6 +107,11 @@ def _row(every: list[Record], first: Record, version: int) -> Row:
         _add_times(row, timed, failures=len(failed) if passes else 0)
         row.bandwidth_share = median_of_known(record.bandwidth_share for record in timed)
     return row
+
+
+def _confined(grades: Sequence[Record]) -> bool:
+    """A crash has no result to distrust, and may have had no worker, as when a completion holds no code."""
+    return all(record.confined or record.status is Status.CRASH for record in grades)
 
 
 def _is_baseline(record: Record) -> bool:
@@ -123,7 +128,7 @@ def _score(grades: Sequence[Record], barred: bool) -> float | None:
 def _note(telling: Record, failed: Sequence[Record], grades: Sequence[Record], copies: int) -> str:
     passes = telling.status is Status.PASS
     notes = {
-        "not confined": not all(record.confined for record in grades),
+        "not confined": not _confined(grades),
         f"{telling.status}: {telling.reason}": not passes,
         "checked, not timed": passes and telling.device == "emulator",
         "plain hand-over": any(record.device == "cuda" and record.hand_over == "plain" for record in grades),

@@ -7,6 +7,7 @@ from typing import Any
 
 from grader.core import paths
 from grader.core.verdict import Failure, Status, one_line
+from grader.emulator.errors import Deadlock, Race
 from grader.wire import protocol
 from grader.worker.backends.base import Backend
 
@@ -24,7 +25,9 @@ def describe(
         own = (str(paths.PACKAGE), "<frozen importlib")
         report.stack[:] = [entry for entry in report.stack if not entry.filename.startswith(own)]
     status = backend.status_of(error) if backend else Status.CRASH
-    texts = _cause(error, folder)[:MAX_DETAIL], "".join(report.format())[-MAX_DETAIL:]
+    # These name their own lines, and a traceback would make them look like a crash.
+    listing = "" if isinstance(error, Race | Deadlock) else "".join(report.format())
+    texts = _cause(error, folder)[:MAX_DETAIL], listing[-MAX_DETAIL:]
     reason, detail = (text.encode(errors="replace").decode() for text in texts)
     return protocol.Failed(status, reason, detail)
 

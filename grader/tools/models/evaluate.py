@@ -39,7 +39,7 @@ def _outcome(line: int, sample: Sample, record: Record | AllShapes) -> Outcome:
         line=line,
         model=sample.name,
         task=record.task,
-        task_sha256=sample.question.task.sha256,
+        full_task_sha256=sample.question.task.sha256,
         shape=record.shape,
         status=record.status,
         reason=record.reason,
