@@ -126,7 +126,7 @@ def test_pass_at_k_is_the_share_of_all_draws_that_hold_a_pass(passes, k):
 
 def outcome(status, task="a", shape="default", model="m"):
     score = {"pass": 0.5, "error": None}.get(status, 0)
-    about = {"line": 1, "model": model, "task": task, "task_sha256": "", "shape": shape, "reason": ""}
+    about = {"line": 1, "model": model, "task": task, "full_task_sha256": "", "shape": shape, "reason": ""}
     return Outcome(**about, status=Status(status), score=score)
 
 
