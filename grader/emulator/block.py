@@ -122,16 +122,20 @@ class Block(Scheduled):
             return np.zeros(shape, site.dtype)
         values = [each.ravel() if active is None else each.reshape(shape)[active] for each in operands]
         self.take_turn()
-        old, changes = np.empty(values[0].size, site.dtype), self._changes
-        for span in spans:
-            self.launch.ordering.receive(self.history, site, span)
-            old[span.lanes] = self._update(site, span, update, [each[span.lanes] for each in values])
+        changes = self._changes
+        if len(spans) == 1:
+            old = self._update(site, spans[0], update, values)
+        else:
+            old = np.empty(values[0].size, site.dtype)
+            for span in spans:
+                old[span.lanes] = self._update(site, span, update, [each[span.lanes] for each in values])
         self._note_write(site, spans, old, may_sleep=changes == self._changes)  # it may have taken a lock
         return _in_place(old, shape, active, None)
 
     def _update(
         self, site: Site, span: Span, update: Callable[..., np.ndarray], operands: list[np.ndarray]
     ) -> np.ndarray:
+        self.launch.ordering.receive(self.history, site, span)
         before = old = span.read()
         if type(span.index) is slice or len(set(span.indices.tolist())) == before.size:
             span.view[span.index] = update(before, *operands)

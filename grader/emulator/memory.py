@@ -63,7 +63,8 @@ class Span:
     def addresses(self) -> list[int]:
         if self.end - self.low == self.view.itemsize:
             return [self.low]
-        return (self.indices * self.view.itemsize + self.storage.start).tolist()
+        size, start = self.view.itemsize, self.storage.start
+        return [start + size * index for index in self.indices.tolist()]
 
     def part(self, which: slice | np.ndarray) -> "Span":
         return Span(self.storage, self.view, self.indices[which], self.low, self.end)

@@ -65,22 +65,29 @@ class Races:
     def __init__(self, ordering: Ordering, has_barrier: HasBarrier) -> None:
         self._ordering, self._has_barrier = ordering, has_barrier
         self._shadows: dict[Storage, _Shadow] = {}
-        self._enough: dict[frozenset[int], int] = {}  # releases that cover a set of writes
+        self._enough: dict[int, int] = {}  # releases that cover some writes, by the hash of those
         self._events: list[Event] = [None]  # type: ignore[list-item]  # 0 is for none
 
     def load(self, history: History, site: Site, span: Span) -> None:
         cells, index = self._shadow(span), span.index
-        numbers = _distinct(cells.writes[index])
+        writes = cells.writes[index]
         # Many blocks load the same writes, so the releases that were enough for one are tried first.
-        if (enough := self._enough.get(numbers)) is None or enough & history.acquired != enough:
-            releases = [self._release_of(history, site, span, self._events[n]) for n in numbers if n]
+        if (
+            enough := self._enough.get(key := hash(writes.tobytes()))
+        ) is None or enough & history.acquired != enough:
+            releases = [
+                self._release_of(history, site, span, self._events[n]) for n in _distinct(writes) if n
+            ]
             if None not in releases:
                 if len(self._enough) == _MOST_REMEMBERED:
                     self._enough.clear()
-                self._enough[numbers] = sum(1 << bit for bit in {each.bit for each in releases if each})
+                self._enough[key] = sum(1 << bit for bit in {each.bit for each in releases if each})
         if not site.is_strong:
-            own = cells.loaders[index] == history.number
-            cells.earlier_loads[index] = np.where(own, cells.earlier_loads[index], cells.loads[index])
+            own, last = cells.loaders[index] == history.number, cells.loads[index]
+            if 0 in (truths := own.tobytes()):
+                cells.earlier_loads[index] = (
+                    np.where(own, cells.earlier_loads[index], last) if 1 in truths else last
+                )
             cells.loads[index], cells.loaders[index] = self._add(history, site), history.number
 
     def write(self, history: History, site: Site, span: Span, changed: np.ndarray) -> None:

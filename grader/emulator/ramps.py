@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 _KEPT = 512  # patterns, for each way of making them
+_HALF = {size: 1 << 8 * size - 1 for size in (1, 2, 4, 8)}  # of the range of an integer of that many bytes
 INT64 = np.dtype(np.int64)
 
 
@@ -49,7 +50,7 @@ Index: TypeAlias = Any
 
 
 def wrapped(number: int, dtype: np.dtype) -> int:
-    half = 1 << 8 * dtype.itemsize - 1
+    half = _HALF[dtype.itemsize]
     return (number + half) % (2 * half) - half
 
 
@@ -105,7 +106,11 @@ def widen(index: Index, dtype: np.dtype) -> Index:
 
 def moved(pointer: Index, offset: Index, dtype: np.dtype, size: int) -> Index:
     """A pointer plus `offset` elements of `size` bytes. `dtype` is the offset's."""
+    if type(offset) is int and type(pointer) is Ramp:
+        return Ramp(pointer.base + offset * size, pointer.pattern)
     if type(offset) is Ramp and _fits(offset, dtype):
+        if type(pointer) is int:
+            return Ramp(pointer + offset.base * size, _product(offset.pattern, size))
         offset = Ramp(offset.base * size, _product(offset.pattern, size))
     elif type(offset) is int:
         offset *= size
@@ -127,7 +132,8 @@ def compare(a: Index, b: Index, dtype: np.dtype, ordering: Callable[[Any, Any], 
 def rearranged(index: Index, function: Callable[..., np.ndarray], *arguments: Any) -> Index:
     """`function(array, *arguments)`, which moves or repeats elements and computes nothing."""
     if type(index) is Ramp:
-        return Ramp(index.base, _rearranged(index.pattern, function, arguments))
+        pattern = _rearranged(index.pattern, function, arguments)
+        return index if pattern is index.pattern else Ramp(index.base, pattern)
     return function(index, *arguments)
 
 
@@ -141,8 +147,8 @@ def spread(array: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _fits(ramp: Ramp, dtype: np.dtype) -> bool:
-    half = 1 << 8 * dtype.itemsize - 1
-    return -half <= ramp.base + ramp.pattern.low and ramp.base + ramp.pattern.high < half
+    half, pattern = _HALF[dtype.itemsize], ramp.pattern
+    return -half - pattern.low <= ramp.base < half - pattern.high
 
 
 @cache

@@ -7,6 +7,8 @@ from grader.emulator.translate.ir import Type
 from grader.emulator.translate.listing import Listing, Var
 from grader.emulator.translate.number_formats import unsigned
 
+_WHOLE = "{0} if {0}.shape == {1} else {2}({0}, {1})"  # a test is quicker than a call
+
 
 class Forms(Listing):
     def __init__(self) -> None:
@@ -21,7 +23,7 @@ class Forms(Listing):
 
     def whole(self, var: Var, kind: Type) -> Var:
         """An array with every element of the tensor; a scalar's has one."""
-        return self.pure(ramps.spread, self.numpy(var, kind), kind.shape or (1,))
+        return self.pure(_WHOLE, self.numpy(var, kind), kind.shape or (1,), ramps.spread)
 
     def scalar(self, var: Var, kind: Type) -> Var:
         """The uniform form of a NumPy scalar, or of an array with one element."""

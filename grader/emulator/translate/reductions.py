@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import prod
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
@@ -44,8 +45,8 @@ def _quickest(ufunc: np.ufunc, kind: Type, axis: int, scans: bool) -> arithmetic
         ones, rest = np.ones(length, np.float32), kind.shape[:-1]
         return lambda array: array.reshape(-1, length).dot(ones).reshape(rest)
     if length == 2 or (length <= _SHORT and inner <= _SHORT and axis > 0):
-        first, *others = [(slice(None),) * axis + (at,) for at in range(length)]
-        return lambda array: functools.reduce(ufunc, [array[each] for each in others], array[first])
+        slices = itemgetter(*[(slice(None),) * axis + (at,) for at in range(length)])
+        return slices if length == 1 else lambda array: functools.reduce(ufunc, slices(array))
     return lambda array: ufunc.reduce(array, axis, array.dtype)
 
 

@@ -1,6 +1,8 @@
 """Operations on whole tensors: changes of shape, products, gathers and histograms."""
 
 from collections.abc import Callable
+from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from grader.emulator.translate.listing import Var
 from grader.emulator.translate.number_formats import decode, encode, numpy_type, unsigned
 
 Shape = tuple[int, ...]
+_HALVES = itemgetter((..., 0)), itemgetter((..., -1))
 _SCALED_FORMATS = {0: "f8E4M3FN", 1: "f8E5M2", 4: "e2m1", 5: "bf16", 6: "f16"}
 _E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 
@@ -22,23 +25,20 @@ def _moved(code: Forms, var: Var, function: Callable[..., np.ndarray], *argument
     return [var if var.uniform else code.pure(function, var, *arguments)]
 
 
-def _with_new_axis(array: np.ndarray, axis: int) -> np.ndarray:
-    return array[(slice(None),) * axis + (None,)]
+@cache
+def _with_new_axis(axis: int) -> Callable[[np.ndarray], np.ndarray]:
+    return itemgetter((slice(None),) * axis + (None,))
 
 
 def _reshaped(array: np.ndarray, old: Shape, new: Shape) -> np.ndarray:
-    return (array if array.shape == old else ramps.spread(array, old)).reshape(new)
-
-
-def _half(array: np.ndarray, which: int) -> np.ndarray:
-    return array[..., -which]
+    return ramps.spread(array, old).reshape(new)
 
 
 def _split(code: Forms, op: Op, var: Var) -> list[Var]:
     if op.result_types[0].shape:
-        return _moved(code, var, _half, 0) + _moved(code, var, _half, 1)
+        return [part for half in _HALVES for part in _moved(code, var, half)]
     pair = code.whole(var, op.operand_types[0])
-    return [code.scalar(code.pure(_half, pair, which), op.result_types[0]) for which in (0, 1)]
+    return [code.scalar(code.pure(half, pair), op.result_types[0]) for half in _HALVES]
 
 
 def _joined(a: np.ndarray, b: np.ndarray, shape: Shape) -> np.ndarray:
@@ -108,7 +108,9 @@ def tensor_op(code: Forms, op: Op, operands: list[Var]) -> list[Var] | None:
         case "tt.unsplat":
             return [code.scalar(wholes()[0], made[0])]
         case "tt.expand_dims":
-            return _moved(code, operands[0], _with_new_axis, op.number("axis"))
+            return _moved(code, operands[0], _with_new_axis(op.number("axis")))
+        case "tt.reshape" if not (operands[0].uniform or operands[0].may_be_ramp):
+            return [code.pure("{0}.reshape({1})", *wholes(), made[0].shape)]
         case "tt.reshape":
             return _moved(code, operands[0], _reshaped, given[0].shape, made[0].shape)
         case "tt.trans":
