@@ -1,7 +1,7 @@
 # What `make regress` holds the solutions to. docs/comparing.md describes each key.
 
 # Move this forward once a solution has got faster, so that the gain is held.
-baseline: 9ae01ee5127fdf7d51795933739a0c07fd946758
+baseline: 30568b0d1922587165417f87708d0b4c1870e366
 threshold: 10%
 
 # These fail a gate on purpose.
