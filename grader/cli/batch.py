@@ -10,10 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from grader.cli.options import (
-    Results,
-    with_options,
-)
+from grader.cli.options import Jobs, OwnSecrets, Results, Scheduler, with_options
 from grader.cli.terminal import complain, show, show_json
 from grader.core import paths
 from grader.core.all_shapes import AllShapes
@@ -36,13 +33,9 @@ def batch(
         list[str], Argument(metavar="PATH…", help="Solutions, or folders that hold many of them.")
     ],
     results: Results = paths.RUNS,
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Grades at once on the CPU; else one a core, as memory allows.")
-    ] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Grade on this Dask cluster.")] = None,
-    own_secrets: Annotated[
-        bool, Option("--own-secrets", help="Draw new weights and inputs for every solution.")
-    ] = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    own_secrets: OwnSecrets = False,
     repeat: Annotated[int, Option(metavar="N", help="Grade each solution until it has N records.")] = 1,
     json: Annotated[bool, Option("--json", help="Print a record a line, and nothing else.")] = False,
 ) -> None:

@@ -9,7 +9,16 @@ from typer import Argument, Option
 
 from grader import store
 from grader.cli.batch import progress_bar
-from grader.cli.options import Json, Markdown, Results, check_one_format, with_options
+from grader.cli.options import (
+    Jobs,
+    Json,
+    Markdown,
+    OwnSecrets,
+    Results,
+    Scheduler,
+    check_one_format,
+    with_options,
+)
 from grader.cli.terminal import complain, show, show_json
 from grader.core import paths
 from grader.core.evaluation import Outcome
@@ -35,13 +44,9 @@ def evaluate(
     ],
     task: Annotated[str | None, Option(metavar="NAME|PATH", help="For the lines that name no task.")] = None,
     results: Results = paths.RUNS,
-    jobs: Annotated[
-        int | None, Option(metavar="N", help="Grades at once on the CPU; else one a core, as memory allows.")
-    ] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Grade on this Dask cluster.")] = None,
-    own_secrets: Annotated[
-        bool, Option("--own-secrets", help="Draw new weights and inputs for every solution.")
-    ] = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    own_secrets: OwnSecrets = False,
     repeat: Annotated[int, Option(metavar="N", help="Grade each N times; the lowest score counts.")] = 1,
     chart: Annotated[Path | None, Option(metavar="FILE", help=f"Else {CHART}, beside the records.")] = None,
     markdown: Markdown = False,

@@ -19,6 +19,11 @@ Solution = Annotated[str, Argument(metavar="SOLUTION", help="A shipped solution'
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where records are kept.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 Markdown = Annotated[bool, Option("--markdown", help="Print Markdown.")]
+Jobs = Annotated[
+    int | None, Option(metavar="N", help="Grades at once on the CPU; else one a core, as memory allows.")
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Grade on this Dask cluster.")]
+OwnSecrets = Annotated[bool, Option("--own-secrets", help="Draw new weights and inputs for every solution.")]
 Seconds = Annotated[
     float, Option(min=0, metavar="SECONDS", help="After this long, a comparison adds no more pairs.")
 ]
