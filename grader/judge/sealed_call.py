@@ -4,6 +4,7 @@ The enciphered inputs go up and the launches are queued before that, and the ans
 """
 
 import operator
+from collections.abc import Sequence
 from functools import partial
 from statistics import median
 from time import perf_counter_ns
@@ -50,16 +51,15 @@ class SealedHandOver(HandOver):
     def _time(
         self, inputs: Inputs, key: bytes, leaves: np.ndarray, timeout: float
     ) -> tuple[np.ndarray, Timing]:
-        worker, control = self.worker, self._control
-        words = enumerate(memoryview(key).cast("Q"), sealing.KEY)  # the GPU must never see half of a word
-        release = [partial(operator.setitem, control.data, place, word) for place, word in words]
-        is_done = partial(operator.getitem, control.data, sealing.DONE)
-        read = stopwatch.gathering(control, sealing.DIGESTS + leaves)
+        worker = self.worker
         with affinity.apart_from(worker.pid):
+            seconds = hand_over.patience(timeout)
+            release, wait, read = clocked_steps(
+                self._control, key, leaves, seconds and seconds + QUEUE_SECONDS
+            )
             sent = perf_counter_ns()
             worker.send(inputs.numbers)
             queued = worker.replies_within(QUEUE_SECONDS)
-            wait = stopwatch.spinning(is_done, hand_over.patience(timeout))
             start, results, end = stopwatch.run(*release, wait, *read)
         done, *digests = results[len(release) :]
         if end - sent > 0.9e9 * sealing.WAIT_SECONDS:
@@ -72,6 +72,16 @@ class SealedHandOver(HandOver):
         if not done:  # a long call, or one that isn't timed
             _, digests, end = stopwatch.run(*read)
         return np.concatenate(digests), Timing((end - start) / 1000, (start - sent) / 1000, not queued)
+
+
+def clocked_steps(
+    control: np.ndarray, key: bytes, leaves: np.ndarray, seconds: float
+) -> tuple[Sequence[stopwatch.Step], stopwatch.Step, Sequence[stopwatch.Step]]:
+    """What the judge does on the clock: release the key, wait until `seconds` from now at most, and read digests."""
+    words = enumerate(memoryview(key).cast("Q"), sealing.KEY)  # the GPU must never see half of a word
+    release = [partial(operator.setitem, control.data, place, word) for place, word in words]
+    wait = stopwatch.spinning(partial(operator.getitem, control.data, sealing.DONE), seconds)
+    return release, wait, stopwatch.gathering(control, sealing.DIGESTS + leaves)
 
 
 def self_test(sealed: HandOver, plain: HandOver, answer: tensors.Layout, timeout: float) -> None:

@@ -26,6 +26,8 @@ DIGEST_BYTES = 8
 # A thread has one chunk or one leaf. Blocks are small, so that a 2 MB answer makes 128 of them.
 CHUNKS_PER_BLOCK = 128
 LEAVES_PER_BLOCK = 64
+TABLE_COLUMNS = 7
+SOURCES = 8  # so many of an answer's tensors can be sealed where they lie, with no copy before that
 
 _ALIGNMENT = 512  # as in `tensors`, which would import torch
 _DRAWN = 256
@@ -40,6 +42,9 @@ class Binary(msgspec.Struct, frozen=True):
     threads: int
     shared_bytes: int
     scratch_pointers: int  # parameters that Triton adds after the kernel's own; these kernels use none
+    starts_early: bool = (
+        False  # it may be launched before the kernel ahead of it ends, and waits for that itself
+    )
 
 
 def new_key() -> bytes:
@@ -68,7 +73,7 @@ class Leaves:
     def __init__(self, spans: Sequence[tuple[int, int]]) -> None:
         """`spans` has each tensor's offset and length, in bytes. Its padding is hashed with it."""
         offsets, lengths = np.array(spans, np.int64).reshape(-1, 2).T
-        self._first_words = offsets // 4
+        self._first_words, self._words = offsets // 4, -(-lengths // 4)
         self._counts = -(-lengths // _ALIGNMENT) * (_ALIGNMENT // (4 * LEAF_WORDS))
         self._ends = np.cumsum(self._counts)
         self._starts = self._ends - self._counts
@@ -91,23 +96,32 @@ class Leaves:
 
     def digests(self, answer: np.ndarray, leaves: np.ndarray) -> np.ndarray:
         """What the control block should hold for `leaves`, given the answer's flat buffer of bytes."""
-        first_words, strides = self._locate(leaves)
+        tensors, places = self._locate(leaves)
+        first_words, strides = self._first_words[tensors] + places, self._counts[tensors]
         words = answer.view(np.uint32)[first_words[:, None] + strides[:, None] * np.arange(LEAF_WORDS)]
         hashes = (hashlib.blake2s(leaf.tobytes(), digest_size=DIGEST_BYTES) for leaf in words)
         return np.frombuffer(b"".join(each.digest() for each in hashes), np.uint64)
 
     def table(self) -> np.ndarray:
-        """A row for each block of the seal kernel: its first leaf, how many, that leaf's first word, its stride."""
+        """A row for each block of the seal kernel.
+
+        It has the block's first leaf and how many; its tensor's number, first word and length in words; and that
+        leaf's first word within the tensor, and the distance between its words.
+        """
         if not self.count:
-            return np.zeros((1, 4), np.int64)  # one block must still set DONE
+            return np.zeros((1, TABLE_COLUMNS), np.int64)  # one block must still set DONE
         bounds = zip(self._starts, self._ends, strict=True)
         firsts = np.concatenate([np.arange(start, end, LEAVES_PER_BLOCK) for start, end in bounds])
-        return np.stack([firsts, np.diff(firsts, append=self.count), *self._locate(firsts)], axis=1)
+        tensors, places = self._locate(firsts)
+        of_tensor = tensors, self._first_words[tensors], self._words[tensors]
+        return np.stack(
+            [firsts, np.diff(firsts, append=self.count), *of_tensor, places, self._counts[tensors]], axis=1
+        )
 
     def _locate(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each leaf's first word in the buffer, and the distance between its words."""
+        """Each leaf's tensor, and its place among that tensor's leaves."""
         tensors = np.searchsorted(self._ends, leaves, side="right")
-        return self._first_words[tensors] + leaves - self._starts[tensors], self._counts[tensors]
+        return tensors, leaves - self._starts[tensors]
 
 
 def _secret_numbers(count: int) -> np.ndarray:

@@ -2,6 +2,9 @@
 
 Only `wait` waits, for the judge, and it gives up after a time. No block waits for another.
 
+With OVERLAP, on a GPU that has dependent launches, `open` and `seal` may start before the kernel ahead of them has
+ended. They then load what they can, and wait for that end before they read anything that it writes.
+
 The control block is in the host's memory, where a GPU's atomics may not work, so it only gets loads and
 stores. Triton 3.6 has no relaxed store, and PTX calls a weak store that the host polls a race. So these are
 write-through stores of one aligned word, which ptxas turns into strong ones at system scope.
@@ -17,7 +20,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
-from triton.language.extra.cuda import globaltimer
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait, globaltimer
 
 from grader.wire import sealing
 
@@ -30,8 +33,10 @@ CHUNK_WORDS = tl.constexpr(sealing.CHUNK_BYTES // 4)
 LEAF_WORDS = tl.constexpr(sealing.LEAF_WORDS)
 CHUNKS_PER_BLOCK = tl.constexpr(sealing.CHUNKS_PER_BLOCK)
 LEAVES_PER_BLOCK = tl.constexpr(sealing.LEAVES_PER_BLOCK)
+TABLE_COLUMNS = tl.constexpr(sealing.TABLE_COLUMNS)
 WARP = tl.constexpr(32)
 ECHO_WORDS = tl.constexpr(2048)
+FIRST_WITH_OVERLAP = (9, 0)
 
 # From RFC 8439.
 CHACHA_CONSTANTS = tl.constexpr((0x61707865, 0x3320646E, 0x79622D32, 0x6B206574))
@@ -58,8 +63,10 @@ BLAKE_ORDERS = tl.constexpr(
 
 
 @triton.jit(do_not_specialize=["nanoseconds"])
-def wait_for_key(control: tl.tensor, key: tl.tensor, nanoseconds: tl.int64) -> None:
+def wait_for_key(control: tl.tensor, key: tl.tensor, nanoseconds: tl.int64, OVERLAP: tl.constexpr) -> None:
     """One warp polls the host for the key, then copies it to the device: all of it, or what came in time."""
+    if OVERLAP:
+        gdc_launch_dependents()
     tl.store(control + WAITING, 1, cache_modifier=".wt")
     fence_system()
     lanes = tl.arange(0, WARP)
@@ -74,12 +81,16 @@ def wait_for_key(control: tl.tensor, key: tl.tensor, nanoseconds: tl.int64) -> N
 
 
 @triton.jit(do_not_specialize=["n_chunks"])
-def open_inputs(key: tl.tensor, ciphertext: tl.tensor, inputs: tl.tensor, n_chunks: tl.int64) -> None:
+def open_inputs(
+    key: tl.tensor, ciphertext: tl.tensor, inputs: tl.tensor, n_chunks: tl.int64, OVERLAP: tl.constexpr
+) -> None:
     """Decipher into `inputs`. Without the whole key they keep the last call's values, and not garbage."""
     chunks = tl.program_id(0).to(tl.int64) * CHUNKS_PER_BLOCK + tl.arange(0, CHUNKS_PER_BLOCK)
     words = chunks[:, None] * CHUNK_WORDS + tl.arange(0, CHUNK_WORDS)[None, :]
     inside = chunks[:, None] < n_chunks
     enciphered = tl.load(ciphertext + words, inside)
+    if OVERLAP:
+        gdc_wait()
     key_words = ()
     for i in tl.static_range(KEY_WORDS):
         key_words += (tl.load(key + i),)
@@ -88,14 +99,32 @@ def open_inputs(key: tl.tensor, ciphertext: tl.tensor, inputs: tl.tensor, n_chun
 
 
 @triton.jit
-def seal_answer(answer: tl.tensor, table: tl.tensor, ticket: tl.tensor, control: tl.tensor) -> None:
-    """Each block hashes the leaves in its row of `Leaves.table`, and the last to finish sets DONE."""
-    row = table + tl.program_id(0).to(tl.int64) * 4
-    first_leaf, n_leaves = tl.load(row), tl.load(row + 1)
-    first_word, stride = tl.load(row + 2), tl.load(row + 3)
+def seal_answer(
+    answer: tl.tensor,
+    table: tl.tensor,
+    ticket: tl.tensor,
+    control: tl.tensor,
+    sources: tl.tuple,
+    OVERLAP: tl.constexpr,
+) -> None:
+    """Each block copies the leaves in its row of `Leaves.table` to `answer` and hashes them. The last sets DONE.
+
+    `sources` says where the first tensors are. For one that is in `answer` already, it holds `answer` itself.
+    """
+    row = table + tl.program_id(0).to(tl.int64) * TABLE_COLUMNS
+    first_leaf, n_leaves, tensor = tl.load(row), tl.load(row + 1), tl.load(row + 2)
+    target, n_words = answer + tl.load(row + 3), tl.load(row + 4)
+    first_word, stride = tl.load(row + 5), tl.load(row + 6)
+    source = target
+    for i in tl.static_range(len(sources)):
+        source = tl.where(
+            (tensor == i) & (sources[i].to(tl.int64) != answer.to(tl.int64)), sources[i], source
+        )
     leaves = tl.arange(0, LEAVES_PER_BLOCK)
     inside = leaves < n_leaves
-    digests = blake2s(answer + first_word + leaves, stride, inside)
+    if OVERLAP:
+        gdc_wait()
+    digests = copy_and_hash(source, target, n_words, first_word + leaves, stride, inside)
     tl.store(control + DIGESTS + first_leaf + leaves, digests, inside, cache_modifier=".wt")
     if is_last_block(ticket):
         # A fence is cumulative: it also orders the other blocks' digests, which the ticket acquired.
@@ -191,17 +220,27 @@ def as_columns(v: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def blake2s(first_words: tl.tensor, stride: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """The 64-bit digest of each leaf, given pointers to their first words."""
+def copy_and_hash(
+    source: tl.tensor,
+    target: tl.tensor,
+    n_words: tl.tensor,
+    first_words: tl.tensor,
+    stride: tl.tensor,
+    inside: tl.tensor,
+) -> tl.tensor:
+    """The 64-bit BLAKE2s digest of each leaf, given their first words. Past the source's `n_words` come zeros."""
     iv = ()
     for i in tl.static_range(8):
         iv += (tl.full((LEAVES_PER_BLOCK,), BLAKE_IV[i], tl.uint32),)
     state = (iv[0] ^ BLAKE_PARAMETERS, iv[1], iv[2], iv[3], iv[4], iv[5], iv[6], iv[7])
     # One load of a tile, since Triton's time to compile grows with each load that feeds the rounds.
     words = first_words[:, None] + tl.arange(0, CHUNK_WORDS)[None, :] * stride
+    upcoming = tl.load(source + words, inside[:, None] & (words < n_words), 0)
     for words_read in range(CHUNK_WORDS, LEAF_WORDS + 1, CHUNK_WORDS):
-        chunk = columns_of(tl.load(words, inside[:, None]))
+        tl.store(target + words, upcoming, inside[:, None])
+        chunk = columns_of(upcoming)
         words += CHUNK_WORDS * stride
+        upcoming = tl.load(source + words, inside[:, None] & (words < n_words), 0)
         bytes_read = tl.cast(4 * words_read, tl.uint32)
         last = tl.where(words_read == LEAF_WORDS, -1, 0).to(tl.uint32)
         counted_iv = (iv[0], iv[1], iv[2], iv[3], iv[4] ^ bytes_read, iv[5], iv[6] ^ last, iv[7])
@@ -265,22 +304,29 @@ def blake_mix(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, x: tl.tens
 
 
 class Kernel(NamedTuple):
-    """A kernel's one variant. Every parameter is 64 bits wide, and every pointer is a multiple of 16."""
+    """A kernel's one variant. Parameters are 64 bits wide, and pointers outside a tuple are multiples of 16."""
 
     function: Any
-    types: tuple[str, ...]
+    types: tuple[str | tuple[str, ...], ...]
     warps: int
+    starts_early: bool = False  # with OVERLAP
 
     @property
     def options(self) -> dict[str, Any]:
         # The cipher and the hash overflow on purpose.
         return {"num_warps": self.warps, "sanitize_overflow": False}
 
+    def constants(self, capability: tuple[int, int]) -> dict[str, bool]:
+        return {"OVERLAP": capability >= FIRST_WITH_OVERLAP} if "OVERLAP" in self.function.arg_names else {}
+
     def compile(self, capability: tuple[int, int]) -> CompiledKernel:
-        signature = dict(zip(self.function.arg_names, self.types, strict=True))
+        constants = self.constants(capability)
+        signature = dict(
+            zip(self.function.arg_names, self.types + ("constexpr",) * len(constants), strict=True)
+        )
         aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(self.types) if kind[0] == "*"}
         target = GPUTarget("cuda", 10 * capability[0] + capability[1], WARP.value)
-        return triton.compile(ASTSource(self.function, signature, attrs=aligned), target, self.options)
+        return triton.compile(ASTSource(self.function, signature, constants, aligned), target, self.options)
 
     def binary(self, compiled: CompiledKernel) -> sealing.Binary:
         about = compiled.metadata
@@ -292,13 +338,25 @@ class Kernel(NamedTuple):
             about.name,
             threads=about.num_warps * WARP.value,
             shared_bytes=about.shared,
-            scratch_pointers=parameters - len(self.types),
+            scratch_pointers=parameters
+            - sum(1 if isinstance(kind, str) else len(kind) for kind in self.types),
+            starts_early=self.starts_early and "griddepcontrol.wait" in compiled.asm["ptx"],
         )
 
 
 KERNELS = {
     "wait": Kernel(wait_for_key, ("*u64", "*u32", "i64"), warps=1),
-    "open": Kernel(open_inputs, ("*u32", "*u32", "*u32", "i64"), sealing.CHUNKS_PER_BLOCK // WARP.value),
-    "seal": Kernel(seal_answer, ("*u32", "*i64", "*i32", "*u64"), sealing.LEAVES_PER_BLOCK // WARP.value),
+    "open": Kernel(
+        open_inputs,
+        ("*u32", "*u32", "*u32", "i64"),
+        sealing.CHUNKS_PER_BLOCK // WARP.value,
+        starts_early=True,
+    ),
+    "seal": Kernel(
+        seal_answer,
+        ("*u32", "*i64", "*i32", "*u64", ("*u32",) * sealing.SOURCES),
+        sealing.LEAVES_PER_BLOCK // WARP.value,
+        starts_early=True,
+    ),
     "echo": Kernel(echo_words, ("*u32", "*u32", "i64"), warps=8),
 }

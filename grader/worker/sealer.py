@@ -1,5 +1,6 @@
 """The worker's side of a sealed call: the launches that go before and after the solution's step."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -14,6 +15,17 @@ class Launch(Protocol):
     def __call__(
         self, name: str, blocks: int, *arguments: Tensor | int, cooperative: bool = False
     ) -> None: ...
+
+
+def can_seal_in_place(number: int, part: Tensor) -> bool:
+    """Whether the seal kernel can read an answer's tensor itself: as whole words that hold its values in order."""
+    is_dense = part.is_contiguous() and not (part.is_conj() or part.is_neg())
+    return (
+        number < sealing.SOURCES
+        and is_dense
+        and part.nbytes > 0
+        and part.nbytes % 4 == part.data_ptr() % 4 == 0
+    )
 
 
 class Sealer:
@@ -35,8 +47,11 @@ class Sealer:
         chunks = inputs.nbytes // sealing.CHUNK_BYTES
         self._launch("open", -(-chunks // sealing.CHUNKS_PER_BLOCK), self._key, ciphertext, inputs, chunks)
 
-    def seal(self, answer: Tensor) -> None:
-        self._launch("seal", self._seal_blocks, answer, self._table, self._ticket, self._control)
+    def seal(self, answer: Tensor, parts: Sequence[Tensor | None] = ()) -> None:
+        """Copy the `parts` into `answer` and hash it. A tensor for which there is no part must be there already."""
+        sources = [answer if part is None else part for part in parts[: sealing.SOURCES]]
+        sources += [answer] * (sealing.SOURCES - len(sources))
+        self._launch("seal", self._seal_blocks, answer, self._table, self._ticket, self._control, *sources)
 
     def echo(self, source: Tensor, target: Tensor) -> None:
         """The self-test's step. It is cooperative because a megakernel's launch usually is."""

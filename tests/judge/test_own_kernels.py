@@ -107,7 +107,7 @@ def test_seal_stores_a_digest_whole_and_fences_the_system_before_done(kernels):
     _, ptx, _ = kernels["seal"]
     after_hashing = " ".join(each for each in accesses(ptx) if not each.startswith("ld"))
     assert re.fullmatch(
-        r"st.global.wt.b64 (bar\S+ )+atom.global.gpu.acq_rel.add.u32 (bar\S+ )+st.global.b32 "
+        r"(st.global.b32 ){16}st.global.wt.b64 (bar\S+ )+atom.global.gpu.acq_rel.add.u32 (bar\S+ )+st.global.b32 "
         r"fence.acq_rel.sys st.global.wt.b64",
         after_hashing,
     )

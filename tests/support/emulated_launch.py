@@ -33,9 +33,14 @@ def launch(name, blocks, *arguments, cooperative=False):
 
 def run_kernel(name, blocks, *arguments, cooperative=False):
     kernel = KERNELS[name]
-    typed = [
-        argument.view(_DTYPES[kind]) if kind in _DTYPES else argument
-        for argument, kind in zip(arguments, kernel.types, strict=True)
-    ]
+    given = iter(arguments)
+
+    def typed(kind):
+        if isinstance(kind, tuple):
+            return tuple(map(typed, kind))
+        argument = next(given)
+        return argument.detach().flatten().view(_DTYPES[kind]) if kind in _DTYPES else argument
+
+    options = kernel.options | kernel.constants((9, 0))
     with _one_at_a_time, emulate(next(_seeds)):
-        kernel.function[(blocks,)](*typed, launch_cooperative_grid=cooperative, **kernel.options)
+        kernel.function[(blocks,)](*map(typed, kernel.types), launch_cooperative_grid=cooperative, **options)

@@ -10,8 +10,8 @@ import torch
 
 pytest.importorskip("triton")
 
-from grader.wire import sealing
-from grader.worker.sealer import Sealer
+from grader.wire import sealing, tensors
+from grader.worker.sealer import Sealer, can_seal_in_place
 from tests.support import emulated_launch
 from tests.support.emulated_launch import launch, run_kernel
 
@@ -91,17 +91,31 @@ def test_the_emulated_wait_outlasts_a_late_key_and_gives_up_on_none(monkeypatch)
     assert torch.equal(inputs, plain)
 
 
-@pytest.mark.parametrize("lengths", [[], [1], [16384], [16384 + 1], [513, 0, 1, 20000, 0]], ids=str)
-def test_seal_gives_the_librarys_digests_then_sets_done(lengths):
-    offsets = np.cumsum([0, *(-(-length // 512) * 512 for length in lengths)])
-    leaves = sealing.Leaves(list(zip(offsets, lengths, strict=False)))
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize(
+    "lengths", [[], [1], [16384], [16384 + 4], [513, 0, 1, 20000, 0], [8] * (sealing.SOURCES + 2)], ids=str
+)
+def test_seal_copies_the_answer_gives_the_librarys_digests_and_sets_done(lengths, in_place):
+    parts = [noise(length, seed) for seed, length in enumerate(lengths)]
+    layout = tensors.layout_of(parts)
+    whole = layout.pack(parts, torch.zeros(layout.size, dtype=torch.uint8))
+    sources = [part if in_place and can_seal_in_place(i, part) else None for i, part in enumerate(parts)]
+    stale = [part if source is None else ~part for part, source in zip(parts, sources, strict=True)]
+    answer, leaves = layout.pack(stale, torch.zeros_like(whole)), sealing.Leaves(layout.spans)
     sealer, control = sealer_for(leaves)
-    answer = noise(max(offsets[-1], 512))
     expected = np.zeros_like(control)
     expected[sealing.DONE] = 1
-    expected[sealing.DIGESTS :][: leaves.count] = leaves.digests(answer.numpy(), np.arange(leaves.count))
-    sealer.seal(answer)
-    assert control.tolist() == expected.tolist()
+    expected[sealing.DIGESTS :][: leaves.count] = leaves.digests(whole.numpy(), np.arange(leaves.count))
+    sealer.seal(answer, sources)
+    assert control.tolist() == expected.tolist() and torch.equal(answer, whole)
+
+
+def test_a_tensor_is_sealed_in_place_only_if_its_memory_is_its_values_in_whole_words():
+    square, halves = torch.zeros(4, 4, dtype=torch.cfloat), torch.zeros(8, dtype=torch.half)
+    assert can_seal_in_place(0, square) and can_seal_in_place(sealing.SOURCES - 1, halves[2:])
+    assert not can_seal_in_place(sealing.SOURCES, square)
+    others = square.T, square.conj(), square[:1, :1].conj().imag, halves[:3], halves[1:3], halves[:0]
+    assert not any(can_seal_in_place(0, part) for part in others)
 
 
 def test_done_is_never_seen_before_a_digest_in_this_call_or_the_next(monkeypatch):
@@ -130,10 +144,11 @@ def test_seal_reaches_a_tensor_that_lies_past_32_bits_of_words():
         untouched = mmap.mmap(-1, offset + 512, mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
     except OSError:
         pytest.skip("this machine won't lend 16 GiB of addresses")
-    answer = torch.frombuffer(untouched, dtype=torch.uint8)
-    answer[offset:] = noise(512)
+    # Two small tensors, since the emulator keeps a history of every word in a storage that is written.
+    answer, far = (torch.frombuffer(untouched, dtype=torch.uint8, count=512, offset=at) for at in (0, offset))
+    far[:] = noise(512)
     sealer, control = sealer_for(sealing.Leaves([(offset, 512)]))
-    sealer.seal(answer)
+    sealer.seal(answer, [None, far])
     expected = sealing.Leaves([(0, 512)]).digests(noise(512).numpy(), np.arange(2))
     assert control[sealing.DIGESTS :][:2].tolist() == expected.tolist()
 

@@ -1,5 +1,7 @@
 """The `cuda` back end. It never synchronises the whole device, since a daemon would hang that."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from grader.wire.tensors import Layout
 from grader.worker.backends.base import Backend, Shared
 from grader.worker.backends.driver import Driver
 from grader.worker.backends.trace import Role
-from grader.worker.sealer import Launch, Sealer
+from grader.worker.sealer import Launch, Sealer, can_seal_in_place
 
 
 class CudaBackend(Backend):
@@ -82,15 +84,17 @@ class CudaBackend(Backend):
             self.sealer.wait_and_open(self._ciphertext, self.inputs)
 
     def seal(self, parts: list[Tensor]) -> None:
-        """Like the copy before it, this follows the current stream even if the step has changed that."""
-        self._copy(parts)
+        """This follows the current stream even if the step has changed that."""
+        in_place = [part if can_seal_in_place(number, part) else None for number, part in enumerate(parts)]
+        self._copy([part if stays is None else None for part, stays in zip(parts, in_place, strict=True)])
         with self.profiler.own("copy"):
-            self.sealer.seal(self._private)
+            self.sealer.seal(self._private, in_place)
 
-    def _copy(self, parts: list[Tensor]) -> None:
+    def _copy(self, parts: Sequence[Tensor | None]) -> None:
         with self.profiler.own("copy"):
             for target, part in zip(self._targets, parts, strict=True):
-                self.queue_copy(target, part.detach())
+                if part is not None:
+                    self.queue_copy(target, part.detach())
 
     def _copy_and_wait(self, target: Tensor, source: Tensor) -> None:
         with self.profiler.own("copy"):

@@ -15,6 +15,7 @@ from grader.wire.sealing import Binary
 
 LIBRARY = "libcuda.so.1"
 _COOPERATIVE = 2  # CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+_STARTS_EARLY = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
 
 
 class _Attribute(ctypes.Structure):
@@ -50,9 +51,10 @@ class Driver:
         values = [*map(self._value, arguments), *[c_uint64(0)] * binary.scratch_pointers]
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         stream = torch.cuda.current_stream().cuda_stream
-        attribute = ctypes.pointer(_Attribute(_COOPERATIVE, value=1))
+        wanted = [_COOPERATIVE] * cooperative + [_STARTS_EARLY] * binary.starts_early
+        attributes = (_Attribute * len(wanted))(*(_Attribute(each, value=1) for each in wanted))
         config = _Config(
-            (blocks, 1, 1), (binary.threads, 1, 1), binary.shared_bytes, stream, attribute, int(cooperative)
+            (blocks, 1, 1), (binary.threads, 1, 1), binary.shared_bytes, stream, attributes, len(wanted)
         )
         # Not cuLaunchCooperativeKernel: the profiler omits that call, and the kernel would seem the solution's.
         self._call("cuLaunchKernelEx", byref(config), function, parameters, None)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 from grader.wire.sealing import Binary
 from grader.worker.backends import driver
@@ -54,6 +55,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **p
     for (int i = 0; i < 5; i++) SAY(" %llu", *(unsigned long long *)parameters[i]);
     for (unsigned i = 0; i < c->numAttrs; i++)
         if (c->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && c->attrs[i].value.cooperative) SAY(" cooperative");
+    for (unsigned i = 0; i < c->numAttrs; i++)
+        if (c->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            && c->attrs[i].value.programmaticStreamSerializationAllowed) SAY(" early");
     return CUDA_SUCCESS;
 }
 CUresult cuGetErrorString(CUresult error, const char **text) {
@@ -102,15 +106,16 @@ def test_a_driver_from_before_cufuncload_will_do(tmp_path, monkeypatch):
     assert what_was_called() == "get kernel of 0x1000000001; "
 
 
-@pytest.mark.parametrize("cooperative", [False, True])
-def test_a_launch_reaches_the_driver_whole_on_the_stream_that_is_current(stream, cooperative):
-    kernels = driver.Driver({"name": BINARY})
+@pytest.mark.parametrize(("cooperative", "early"), [(False, False), (True, False), (False, True)])
+def test_a_launch_reaches_the_driver_whole_on_the_stream_that_is_current(stream, cooperative, early):
+    kernels = driver.Driver({"name": replace(BINARY, starts_early=early)})
     on_host, on_device = torch.zeros(8), SimpleNamespace(is_cpu=False, data_ptr=lambda: 7 << 40)
     stream.cuda_stream = STREAM
     kernels.launch("name", 70_000, on_host, on_device, 10**10, cooperative=cooperative)
     assert what_was_called() == (
         f"0x2000000002<<<70000x1x1, 64x1x1, 12, {STREAM:#x}>>> {on_host.data_ptr() + 4096} {7 << 40} {10**10} 0 0"
         + " cooperative" * cooperative
+        + " early" * early
     )
 
 
