@@ -66,6 +66,7 @@ _COMPILED = '''\
 
 import torch
 import torch._dynamo
+import torch._inductor.config
 from torch.utils._pytree import tree_leaves
 
 import eager
@@ -74,6 +75,8 @@ DEVICES = ("cuda", "cpu")
 
 # A step whose code depends on its inputs' values would compile anew in each call. Past this limit it runs as `eager`.
 torch._dynamo.config.recompile_limit = 3
+# A number that changes from call to call would have a new CUDA graph recorded each time, which is slower than none.
+torch._inductor.config.triton.cudagraph_skip_dynamic_graphs = True
 compiled_step = torch.compile(eager.{step}, mode="reduce-overhead" if torch.cuda.is_available() else None)
 teardown = getattr(eager, "teardown", None)
 

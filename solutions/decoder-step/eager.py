@@ -33,14 +33,16 @@ def build_decoder(
 @sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])
 def decode(decoder: Decoder, x: Tensor, position: int) -> tuple[Tensor, Tensor]:
     n_heads, n_kv_heads, eps = (decoder.cfg[key] for key in ("n_heads", "n_kv_heads", "eps"))
-    turn, x, heads = decoder.turns[position], x.bfloat16(), []
+    turn, x, heads = decoder.turns.select(0, position), x.bfloat16(), []
     for w, cache in zip(decoder.layers, decoder.cache, strict=True):
         qkv = linear(rms_norm(x, x.shape[1:], w["attention_norm"], eps), w["qkv"]).unflatten(
             1, (-1, len(turn))
         )
         q, k = (qkv[:, :-n_kv_heads] @ turn).split([n_heads, n_kv_heads], dim=1)
-        cache[:, :n_kv_heads, position] = k
-        cache[:, n_kv_heads:, position] = qkv[:, -n_kv_heads:]
+        row = cache.narrow(2, position, 1)[
+            :, :, 0
+        ]  # an index would make torch.compile start anew at each position
+        row[:, :n_kv_heads], row[:, n_kv_heads:] = k, qkv[:, -n_kv_heads:]
         keys, values = cache[:, :, : position + 1].chunk(2, dim=1)
         # The heads that share keys go in as several queries of one head.
         heads.append(

@@ -23,8 +23,8 @@ def build_model(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any],
 
 def generate(model: Model, token: Tensor, position: int) -> tuple[Tensor, Tensor, Tensor]:
     tokens, logits, all_heads = [token], [], []
-    for row in range(position, position + model.n_tokens):
-        hidden, heads = model.layers.run_one(model.embedding[tokens[-1]], row)
+    for step in range(model.n_tokens):
+        hidden, heads = model.layers.run_one(model.embedding[tokens[-1]], position + step)
         logits.append(linear(model.layers.norm(hidden, model.final_norm), model.embedding))
         tokens.append(logits[-1].argmax(dim=1))
         all_heads.append(heads)
