@@ -1,0 +1,99 @@
+"""The sizes that `gluon_rows` knows when it is compiled, and where everything lies in a block's shared memory."""
+
+from typing import Any, NamedTuple
+
+import triton
+from triton.experimental.gluon import language as gl
+
+ROWS = gl.constexpr(8)  # of every matrix, that a block owns
+WARPS = gl.constexpr(16)
+SHARED_BYTES = 227 * 1024
+MOST_BUFFERS, MOST_SPARE_BLOCKS, MOST_MATRICES = 16, 4, 256
+
+
+class Tuning(NamedTuple):
+    cheap_warps: int = 5
+    flight: int = 3  # tiles on their way at once. More would only queue ahead of results and polls
+    gap: int = 0  # clock cycles from one load to the next, at least
+    pin: int = 0  # so many of the bank's first matrices are always left in L2
+    pin_last: int = 0
+    pin_bias: int = 0  # such a matrix gives up its buffer as if it were needed this many instructions later
+    keep_from: int = 32  # another is left in L2 if it is next needed within this range of instructions
+    keep_to: int = 160
+    keep_last: int = 0
+    others_normal: int = 0
+    hold: int = 0  # a buffer isn't given up if its matrix is needed within this many instructions
+    early: int = 8  # the matrices of so many instructions are asked for before the plan is made
+    touch: int = 1
+    rest: int = 0
+    delay: int = 0
+    spare_rest: int = 300  # nanoseconds between a spare block's polls
+    job_rest: int = 50  # and between an idle warp's looks at the list of jobs
+    copies: int = 1  # of each mailbox, so that fewer blocks poll each
+    rounds: int = 5  # the longest chain of cheap ops that the plan can show to be unneeded
+    block_major: int = 0
+
+
+class Places(NamedTuple):
+    """Offsets in bytes. The buffers come first, from 0, and each holds a tile."""
+
+    results: int  # each cheap warp's last result
+    # While the plan is made, these three lie over the end of the above.
+    read_in: int  # for each slot, the last round that found it to be read
+    last_use: int  # for each matrix, its last MATVEC
+    hosts: int  # for each 32 instructions and each matrix, a bit for each host
+    # These start as zeros, as those three do.
+    jobs: int  # the MATVECs, in the order in which their tiles come
+    riders: int  # for each matrix, the slot of the last rider that waits for it
+    finished: int  # for each buffer, how many jobs are done with it
+    holds: int  # for each cheap warp, 1 + the slot in its `results`
+    tickets: int  # the next job, and the next instruction for a cheap warp
+    plan: int  # an entry for each instruction
+    done: int  # for each slot, a signal that this block has done its part
+    arrived: int  # for each buffer, a signal that a tile has come
+
+
+class Shape(NamedTuple):
+    n: int
+    d: int
+    eps: float
+    n_bank: int
+    blocks: int  # that own rows
+    spare_blocks: int
+    pieces: int  # of a vector, in each lane
+    tile_bytes: int
+    buffers: int
+    shared_kib: int
+
+
+def fits(cfg: dict[str, Any], card: Any) -> bool:
+    """The plan takes a thread for each instruction, and a vector must fill a warp's lanes and fit its registers."""
+    sizes_fit = cfg["d"] in (256, 512, 768, 1024) and cfg["n_instr"] <= 32 * WARPS.value
+    has_room = card.major >= 9 and card.shared_memory_per_block_optin >= SHARED_BYTES
+    has_sms = card.multi_processor_count > cfg["d"] // ROWS.value
+    return sizes_fit and cfg["n_bank"] <= MOST_MATRICES and has_room and has_sms
+
+
+def lay_out(cfg: dict[str, Any], multiprocessors: int, tuning: Tuning) -> tuple[Shape, Places]:
+    n, d, n_bank = cfg["n_instr"], cfg["d"], cfg["n_bank"]
+    words = {"jobs": n + WARPS.value, "riders": n_bank, "finished": 32, "holds": 32, "tickets": 2, "plan": n}
+    sizes = {name: 8 * triton.cdiv(count, 2) for name, count in words.items()}
+    sizes |= {"done": 8 * (n + 1), "arrived": 8 * MOST_BUFFERS}
+    tile_bytes, results_bytes, blocks = 2 * ROWS.value * d, 2 * d * tuning.cheap_warps, d // ROWS.value
+    buffers = min(MOST_BUFFERS, (SHARED_BYTES - results_bytes - sum(sizes.values())) // tile_bytes)
+
+    places = {"results": buffers * tile_bytes}
+    start = end = places["results"] + results_bytes
+    for name, size in {
+        "hosts": 4 * WARPS.value * n_bank,
+        "last_use": 4 * n_bank,
+        "read_in": 4 * (n + 1),
+    }.items():
+        places[name] = start = start - size
+    for name, size in sizes.items():
+        places[name], end = end, end + size
+    spare_blocks = min(MOST_SPARE_BLOCKS, multiprocessors - blocks)
+    shape = Shape(
+        n, d, cfg["eps"], n_bank, blocks, spare_blocks, d // 256, tile_bytes, buffers, triton.cdiv(end, 1024)
+    )
+    return shape, Places(**places)
