@@ -65,7 +65,8 @@ def project_and_update(
     x_box, qkvz_box, gated_box = boxes
     item, slots = tl.program_id(0), qkvz_box + in_lanes(own_slice(S), S)
     x = normalise_each(receive_vectors(x_box, tag, S), S)
-    for step in tl.static_range(S.qkvz_steps - 1):
+    UNROLLED: tl.constexpr = S.qkvz_steps if S.lanes == 1 else 2  # for a batch, more would spill
+    for step in tl.range(S.qkvz_steps - 1, loop_unroll_factor=UNROLLED, disable_licm=True, num_stages=1):
         upcoming = load_tile(stream, step + 1, S)
         send(slots + step * S.d * S.lanes, multiply_each(tile, x, S), tag)
         tile = upcoming
