@@ -1,4 +1,4 @@
-"""A dry run: a worker poses as the whole target card, builds the solution and calls it once, on hollow tensors.
+"""A dry run: a worker poses as the whole target card, builds the solution and calls it, on hollow tensors.
 
 Its kernels are compiled and not run, and nothing that it answers is read.
 """

@@ -1,6 +1,7 @@
 """Will it fit? What the target card would do with a solution at the task's full size, found without that card."""
 
 import hashlib
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -45,6 +46,10 @@ def check_fit(job: Job, progress: Progress) -> str:
         return f"not compiled for the {card} at the full size (--skip-fit), so it may not fit there"
     fit = _at_full_size(job, progress)
     raise_failure(job, fit.result, f"at the full size on the {card}")
+    if (count := fit.result.kernels_per_call or 0) > math.ceil(limit := job.task.spec.max_kernels_per_step):
+        raise Failure(
+            Status.GATE, f"at the full size on the {card}: {count} kernels per call; the limit is {limit:g}"
+        )
     if doubt := fit.result.doubt:
         return f"it may not fit the {card} at the full size: {doubt[:MAX_TEXT]}; {_cost(fit)}"
     return (
@@ -114,7 +119,7 @@ def _find_out(job: Job, task: Task, progress: Progress) -> DryRunResult:
     if compiled.failure or compiled.doubt or not suspects:
         return compiled
     waits = dry_run(job, task, f"starting a grid that the {card} can't hold at once", progress, suspects)
-    return DryRunResult(compiled.kernels, waits.failure, waits.doubt)
+    return msgspec.structs.replace(compiled, failure=waits.failure, doubt=waits.doubt)
 
 
 def _key(job: Job, task: Task) -> str:

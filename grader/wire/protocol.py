@@ -181,6 +181,7 @@ class DryRunResult(Struct, frozen=True):
     failure: Failed | None = None  # as it would be on the card
     doubt: str | None = None  # why the run ended early, with nothing proved
     is_certain: bool = False  # no difference between the fake GPU and the real card could explain the failure
+    kernels_per_call: int | None = None  # the fewest of the later calls, if they could be counted
 
 
 Reply = Started | Done | Ready | Answered | Queued | Profiled | Failed

@@ -1,12 +1,13 @@
-"""The worker's side of a dry run: pose as the whole target card, build the solution and call it once."""
+"""The worker's side of a dry run: pose as the whole target card, build the solution and call it."""
 
 import copy
 import os
 import pickle
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -22,7 +23,7 @@ from grader.core.verdict import Status
 from grader.emulator import Deadlock, Unsupported, emulate
 from grader.emulator.cuda_cpp import CompileError, stand_in_for_extensions
 from grader.emulator.fake_gpu import GPUS, H100, Gpu, fake_gpu
-from grader.emulator.fake_gpu.device import current
+from grader.emulator.fake_gpu.device import Activity, current
 from grader.emulator.fake_gpu.gaps import lacks_cuda
 from grader.emulator.fake_gpu.places import Place
 from grader.emulator.launches import Variant, intercept_launches
@@ -37,6 +38,7 @@ from grader.worker.failures import describe
 from grader.worker.first_waves import FirstWaves, SeenEnough
 from grader.worker.loading import import_solution
 
+COUNTED_CALLS = 2
 # Reading zeros in place of real values doesn't lead to these.
 _MISFITS = (OutOfResources, GridTooLarge, torch.OutOfMemoryError, CompileError)
 # An emulated kernel needs its flags and tables filled in, however large they are.
@@ -51,6 +53,7 @@ class DryRun:
         self._kernels: list[KernelReport] = []
         self._stage = "import"
         self._waves = FirstWaves(request.suspects, pulse) if request.suspects else None
+        self._counts = not (request.suspects or request.card)  # else this run has another purpose
         self._hollow = Hollow(**_GENEROUS) if self._waves else Hollow()
         self._modes = modes = ExitStack()  # never closed
         modes.enter_context(self._hollow.active())  # first, so that the fake GPU sees ordinary tensors
@@ -84,10 +87,26 @@ class DryRun:
             reason = f"the task's own tensors don't fit: {error}; choose another --gpu, or a smaller size with --set"
             return DryRunResult([], protocol.Failed(Status.UNSUPPORTED, reason, ""))
         try:
-            self._build_and_call(path, *self._tensors)
+            call = self._build_and_call(path, *self._tensors)
         except BaseException as error:
             return self._after(error, path.parent)
-        return DryRunResult(self._kernels)
+        return DryRunResult(
+            self._kernels, kernels_per_call=self._fewest_kernels(call) if self._counts else None
+        )
+
+    def _fewest_kernels(self, call: Callable[[], object]) -> int | None:
+        """The first call may tune or capture, so later ones count. On repeated inputs, an error proves nothing."""
+        calls: list[list[Activity]] = []
+        with (
+            suppress(Exception),
+            patch.object(self._device, "on_activity", lambda seen: calls[-1].append(seen)),
+        ):
+            for _ in range(COUNTED_CALLS):
+                calls.append([])
+                call()
+            if not self._hollow.guesses:
+                return min(sum(seen.kind == "kernel" for seen in each) for each in calls)
+        return None
 
     def _given(self) -> Any:
         layout, known = self._sketch
@@ -102,7 +121,9 @@ class DryRun:
 
         return pytree.tree_map_only(tensors.Place, on_device, layout.nest)
 
-    def _build_and_call(self, path: Path, weights: Any, cache: Any, inputs: Sequence[Any]) -> None:
+    def _build_and_call(
+        self, path: Path, weights: Any, cache: Any, inputs: Sequence[Any]
+    ) -> Callable[[], object]:
         setup = self._setup
         self._pulse.beat(protocol.IMPORTING)
         with patch.object(self._device, "on_activity", lambda activity: self._pulse.beat(activity.name)):
@@ -114,8 +135,9 @@ class DryRun:
         self._stage = "call 1"
         if self._waves:
             self._waves.in_call = True
-        step(handle, *inputs)
+        (call := partial(step, handle, *inputs))()
         self._check_memory()
+        return call
 
     def _check_memory(self) -> None:
         most, total = self._device.places.most_device_bytes, self._device.gpu.total_memory
@@ -162,5 +184,6 @@ def _caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
 class _Kernel(OfflineKernel):
     def launch(self, grid: Grid, args: Sequence[Any]) -> None:
         super().launch(grid, args)
+        current().on_activity(Activity("kernel", self.name, 0))
         # A descriptor, or triton.reinterpret, wraps a tensor.
         forget_values([getattr(each, "base", each) for each in pytree.tree_leaves(args)])

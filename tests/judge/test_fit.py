@@ -43,6 +43,18 @@ def on_the_card(*changes, **options):
         return str(failure)
 
 
+def test_torch_at_the_full_size_alone_fails_the_gate_but_a_first_call_that_warms_up_does_not():
+    launch = "    dot_rows[(len(w),)]"
+    falls_back = "    if len(w) > 4:\n        return (w.float() * x).sum(1)\n" + launch
+    record = grade_job(job_for(launch, falls_back))
+    assert (record.status, record.reason) == (
+        "gate",
+        "at the full size on the H100: 3 kernels per call; the limit is 2",
+    )
+    warms_up = "    if not hasattr(step, 'warm'):\n        step.warm = (x + 1) * 2 - 3\n" + launch
+    assert "where it fits" in on_the_card(launch, warms_up)
+
+
 @pytest.mark.triton
 def test_a_pass_says_for_which_card_it_was_compiled_and_a_repeat_is_remembered(monkeypatch):
     stages = []

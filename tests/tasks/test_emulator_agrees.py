@@ -23,7 +23,7 @@ def test_a_planted_bug_gets_the_same_verdict(tmp_path, bug):
     source = (SAMPLES / "emulator" / "barrier.py").read_text()
     assert old in source
     (path := tmp_path / "mine.py").write_text(source.replace(old, new))
-    options = {"task": "tile-sum-squares", "build_timeout": 40}
+    options = {"task": "tile-sum-squares", "build_timeout": 20}
     records = [grade_small(path, device=device, **options) for device in DEVICES]
     assert [record.status for record in records] == [status] * 2, [record.reason for record in records]
 
