@@ -48,6 +48,12 @@ def lane() -> gl.tensor:
 
 
 @gluon.jit
+def opaque(value: gl.tensor) -> gl.tensor:
+    """The same word, with its origin hidden. Else LLVM may copy a loop for each side of a choice that differs by lane."""
+    return _compute("mov.b32 $0, $1;", "=r,r", (value,), gl.int32)
+
+
+@gluon.jit
 def from_lane(value: gl.tensor, source: gl.tensor) -> gl.tensor:
     return _ask("shfl.sync.idx.b32 $0, $1, $2, 31, -1;", "=r,r,r", (value, gl.to_tensor(source)), value.dtype)
 
@@ -55,6 +61,11 @@ def from_lane(value: gl.tensor, source: gl.tensor) -> gl.tensor:
 @gluon.jit
 def highest(value: gl.tensor) -> gl.tensor:
     return _ask("redux.sync.max.s32 $0, $1, -1;", "=r,r", (value,), gl.int32)
+
+
+@gluon.jit
+def total(value: gl.tensor) -> gl.tensor:
+    return _ask("redux.sync.add.s32 $0, $1, -1;", "=r,r", (value,), gl.int32)
 
 
 @gluon.jit
@@ -70,14 +81,24 @@ def lowest_bit(bits: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def bit_count(bits: gl.tensor) -> gl.tensor:
+    return _compute("popc.b32 $0, $1;", "=r,r", (bits,), gl.int32)
+
+
+@gluon.jit
 def sync_warp() -> None:
     _ask("bar.warp.sync -1;", "=r", (), gl.int32)
 
 
 @gluon.jit
 def sync_block() -> None:
-    """This also orders the block's stores to shared memory before later bulk copies."""
-    _ask("fence.proxy.async.shared::cta; bar.sync 0;", "=r", (), gl.int32)
+    _ask("bar.sync 0;", "=r", (), gl.int32)
+
+
+@gluon.jit
+def fence_before_copies() -> None:
+    """Order this thread's use of shared memory before the bulk copies that follow the next `sync_block`."""
+    _ask("fence.proxy.async.shared::cta;", "=r", (), gl.int32)
 
 
 @gluon.jit
@@ -89,6 +110,13 @@ def sleep(nanoseconds: gl.tensor) -> None:
 @gluon.jit
 def clock() -> gl.tensor:
     return _ask("mov.u32 $0, %clock;", "=r", (), gl.int32)
+
+
+@gluon.jit
+def wait_cycles(since: gl.tensor, cycles: gl.tensor) -> None:
+    if cycles > 0:
+        while lanes_where(clock() - since < cycles) != 0:
+            pass
 
 
 @gluon.jit
@@ -133,6 +161,11 @@ def write_piece(address: gl.tensor, piece: gl.tuple) -> None:
 def combine(OPERATION: gl.constexpr, address: gl.tensor, word: gl.tensor, when: gl.tensor) -> None:
     """An atomic such as "add.s32", with no result."""
     _do("red.shared." + OPERATION + " [$2], $3;", "r,r", (address, gl.to_tensor(word)), when)
+
+
+@gluon.jit
+def exchange(address: gl.tensor, word: gl.tensor, when: gl.tensor) -> gl.tensor:
+    return _ask("@$3 atom.shared.exch.b32 $0, [$1], $2;", "=r,r,r,b", (address, word, when), gl.int32)
 
 
 @gluon.jit

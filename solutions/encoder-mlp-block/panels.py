@@ -164,10 +164,12 @@ def build_encoder(
     n_tokens, d, like = cfg["n_tokens"], cfg["d"], weights["up"]
     depth = tile_depth(like)
     padded_d = max(triton.next_power_of_2(d), depth)
-    up = Product(round_up(cfg["d_ff"], UP_TILE), padded_d, UP_TILE, depth, UP_STAGES)
-    down = Product(round_up(d, DOWN_TILE), up.width, DOWN_TILE, depth, DOWN_STAGES)
     panels = triton.cdiv(n_tokens, PANEL.value)
     team = max(1, sm_count(like) // panels)
+    # With few panels, wide tiles would leave many blocks with none.
+    up_tile = UP_TILE if cfg["d_ff"] >= team * UP_TILE else UP_TILE // 2
+    up = Product(round_up(cfg["d_ff"], up_tile), padded_d, up_tile, depth, UP_STAGES)
+    down = Product(round_up(d, DOWN_TILE), up.width, DOWN_TILE, depth, DOWN_STAGES)
     # The weights share one tensor, and the buffers another, in the order in which the kernel finds them.
     shapes = {
         "norm_gain": [padded_d],

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import torch
 import triton_dataflow
 import warp
-from launcher import as_constants, prepare_launch
+from launcher import as_constants, prepare_launch, register_limit
 from rows_layout import ROWS, WARPS, Tuning, fits, lay_out
-from rows_loader import load_tiles, next_job, unpack_job
+from rows_loader import load_tiles, wait_for_tile
 from rows_opcodes import as_tiles, as_vector, cheap_op, fetch, reads_two, tile_times
-from rows_plan import CHEAP, SPARE, kind_of, make_plan
+from rows_plan import make_plan, unpack_entry
 from rows_slots import (
     EMPTY,
     completed,
@@ -51,53 +51,67 @@ class Call(NamedTuple):
 
 
 @gluon.jit
-def do_matvecs(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> None:
-    job = next_job(C, AT, T)
-    while job > 0:
-        slot, buffer, parity = unpack_job(job)
-        prepare_to_send(C, slot, S, T)
-        source = fetch(C.program, slot - 1)[1]
-        warp.wait_for_signal(C.shared + AT.done + 8 * source, 0)
-        x = completed(C, find_in_block(C, source, S, AT), (source,), T.rest, S, T)
-        warp.wait_for_signal(C.shared + AT.arrived + 8 * buffer, parity)
-        send_rows(C, slot, tile_times(C.shared + buffer * S.tile_bytes, x), S, AT, T)
+def listed_slot(C: gl.tuple, place: gl.tensor, AT: gl.constexpr) -> gl.tensor:
+    return unpack_entry(warp.read(C.shared + AT.lists + 4 * place))[0]
+
+
+@gluon.jit
+def do_matvecs(C: gl.tuple, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> None:
+    host = warp.take_ticket(C.shared + AT.tickets)
+    while host < end:
+        slot, buffer = listed_slot(C, host, AT), 0
+        while slot != 0:  # the host, and then its riders
+            prepare_to_send(C, slot, S, T)
+            source = fetch(C.program, slot - 1)[1]
+            warp.wait_for_signal(C.shared + AT.done + 8 * source, 0)
+            x = completed(C, find_in_block(C, source, S, AT), (source,), T.rest, S, T)
+            buffer = wait_for_tile(C, host, AT, T)
+            send_rows(C, slot, tile_times(C.shared + buffer * S.tile_bytes, x), S, AT, T)
+            slot = warp.read(C.shared + AT.links + 4 * slot)
         warp.combine("add.s32", C.shared + AT.finished + 4 * buffer, 1, warp.lane() == 0)
-        job = next_job(C, AT, T)
+        host = warp.take_ticket(C.shared + AT.tickets)
 
 
 @gluon.jit
 def do_cheap_ops(
-    C: gl.tuple, cheap_warp: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr
+    C: gl.tuple,
+    first: gl.tensor,
+    end: gl.tensor,
+    cheap_warp: gl.tensor,
+    S: gl.constexpr,
+    AT: gl.constexpr,
+    T: gl.constexpr,
 ) -> None:
-    tickets = C.shared + AT.tickets + 4
-    i = warp.take_ticket(tickets)
-    while i < S.n:
-        if kind_of(C, i, AT) == CHEAP:
-            op, src0, src1, _ = fetch(C.program, i)
-            warp.wait_for_signal(C.shared + AT.done + 8 * gl.where(reads_two(op), src1, src0), 0)
-            warp.wait_for_signal(C.shared + AT.done + 8 * src0, 0)
-            a, b = find_in_block(C, src0, S, AT), filled_with(0, S)
-            if reads_two(op):
-                b = find_in_block(C, src1, S, AT)
-            both = completed(C, a + b, (src0, src1), T.rest, S, T)
-            result = cheap_op(op, both[: S.pieces], both[S.pieces :], S)
-            share_in_block(C, cheap_warp, i + 1, as_vector(result), S, AT)
-            if i % S.blocks == gl.program_id(0):
-                send_whole(C, i + 1, result, S, T)
-        i = warp.take_ticket(tickets)
+    place = first + warp.take_ticket(C.shared + AT.tickets + 4)
+    while place < end:
+        slot = listed_slot(C, place, AT)
+        op, src0, src1, _ = fetch(C.program, slot - 1)
+        warp.wait_for_signal(C.shared + AT.done + 8 * gl.where(reads_two(op), src1, src0), 0)
+        warp.wait_for_signal(C.shared + AT.done + 8 * src0, 0)
+        a, b = find_in_block(C, src0, S, AT), filled_with(0, S)
+        if reads_two(op):
+            b = find_in_block(C, src1, S, AT)
+        both = completed(C, a + b, (src0, src1), T.rest, S, T)
+        result = cheap_op(op, both[: S.pieces], both[S.pieces :], S)
+        share_in_block(C, cheap_warp, slot, as_vector(result), S, AT)
+        if slot % S.blocks == gl.program_id(0):
+            send_whole(C, slot, result, S, T)
+        place = first + warp.take_ticket(C.shared + AT.tickets + 4)
 
 
 @gluon.jit
-def do_spare_ops(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> None:
-    tickets, seat = C.shared + AT.tickets, gl.program_id(0) - S.blocks
-    i = warp.take_ticket(tickets) * S.spare_blocks + seat
-    while i < S.n:
-        if kind_of(C, i, AT) == SPARE:
-            op, src0, src1, _ = fetch(C.program, i)
-            wanted = filled_with(EMPTY, S) + filled_with(gl.where(reads_two(op), EMPTY, 0), S)
-            both = completed(C, wanted, (src0, src1), T.spare_rest, S, T)
-            send_whole(C, i + 1, cheap_op(op, both[: S.pieces], both[S.pieces :], S), S, T)
-        i = warp.take_ticket(tickets) * S.spare_blocks + seat
+def do_spare_ops(
+    C: gl.tuple, first: gl.tensor, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr
+) -> None:
+    first += gl.program_id(0) - S.blocks
+    place = first + warp.take_ticket(C.shared + AT.tickets) * S.spare_blocks
+    while place < end:
+        slot = listed_slot(C, place, AT)
+        op, src0, src1, _ = fetch(C.program, slot - 1)
+        wanted = filled_with(EMPTY, S) + filled_with(gl.where(reads_two(op), EMPTY, 0), S)
+        both = completed(C, wanted, (src0, src1), T.spare_rest, S, T)
+        send_whole(C, slot, cheap_op(op, both[: S.pieces], both[S.pieces :], S), S, T)
+        place = first + warp.take_ticket(C.shared + AT.tickets) * S.spare_blocks
 
 
 @gluon.jit
@@ -116,17 +130,17 @@ def interpret_rows(
     # The shuffle shows the compiler that all the lanes have the same number.
     block, role = gl.program_id(0), warp.from_lane(warp.thread() >> 5, 0)
     own_x0 = gl.load(x0 + ROWS * gl.minimum(block, S.blocks - 1) + (warp.lane() >> 2))
-    make_plan(C, S, AT, T)
+    hosts_end, cheap_end, spare_end = make_plan(C, S, AT, T)
     if block >= S.blocks:
-        do_spare_ops(C, S, AT, T)
+        do_spare_ops(C, cheap_end, spare_end, S, AT, T)
     elif role == 0:
-        load_tiles(C, S, AT, T)
+        load_tiles(C, hosts_end, S, AT, T)
     elif role <= T.cheap_warps:
         if role == 1:
             send_rows(C, 0, own_x0, S, AT, T)
-        do_cheap_ops(C, role - 1, S, AT, T)
+        do_cheap_ops(C, hosts_end, cheap_end, role - 1, S, AT, T)
     else:
-        do_matvecs(C, S, AT, T)
+        do_matvecs(C, hosts_end, S, AT, T)
 
 
 class RowsInterpreter:
@@ -139,7 +153,11 @@ class RowsInterpreter:
         self.compiled: Any = None  # Triton's kernel once it has run, which knows its registers and spills
         blocks = shape.blocks + shape.spare_blocks
         self.launch = prepare_launch(
-            interpret_rows, blocks, num_warps=WARPS.value, launch_cooperative_grid=True
+            interpret_rows,
+            blocks,
+            num_warps=WARPS.value,
+            maxnreg=register_limit(1, WARPS.value),
+            launch_cooperative_grid=True,
         )
 
     def run(self, x0: Tensor, program: Tensor) -> Tensor:

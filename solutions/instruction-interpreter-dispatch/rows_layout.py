@@ -38,17 +38,17 @@ class Places(NamedTuple):
     """Offsets in bytes. The buffers come first, from 0, and each holds a tile."""
 
     results: int  # each cheap warp's last result
-    # While the plan is made, these three lie over the end of the above.
+    # While the plan is made, these four lie over the end of the above.
     read_in: int  # for each slot, the last round that found it to be read
     last_use: int  # for each matrix, its last MATVEC
     hosts: int  # for each 32 instructions and each matrix, a bit for each host
-    # These start as zeros, as those three do.
-    jobs: int  # the MATVECs, in the order in which their tiles come
-    riders: int  # for each matrix, the slot of the last rider that waits for it
+    counts: int  # for each warp, how many of its instructions go on each list
+    # These start as zeros, as those four do.
+    links: int  # for each slot of a host or a rider, the next rider's slot, or 0
     finished: int  # for each buffer, how many jobs are done with it
     holds: int  # for each cheap warp, 1 + the slot in its `results`
-    tickets: int  # the next job, and the next instruction for a cheap warp
-    plan: int  # an entry for each instruction
+    tickets: int  # the next host, and the next cheap op
+    lists: int  # the entries of the hosts, the cheap ops and the spare ops
     done: int  # for each slot, a signal that this block has done its part
     arrived: int  # for each buffer, a signal that a tile has come
 
@@ -76,7 +76,7 @@ def fits(cfg: dict[str, Any], card: Any) -> bool:
 
 def lay_out(cfg: dict[str, Any], multiprocessors: int, tuning: Tuning) -> tuple[Shape, Places]:
     n, d, n_bank = cfg["n_instr"], cfg["d"], cfg["n_bank"]
-    words = {"jobs": n + WARPS.value, "riders": n_bank, "finished": 32, "holds": 32, "tickets": 2, "plan": n}
+    words = {"links": n + 1, "finished": 32, "holds": 32, "tickets": 2, "lists": n}
     sizes = {name: 8 * triton.cdiv(count, 2) for name, count in words.items()}
     sizes |= {"done": 8 * (n + 1), "arrived": 8 * MOST_BUFFERS}
     tile_bytes, results_bytes, blocks = 2 * ROWS.value * d, 2 * d * tuning.cheap_warps, d // ROWS.value
@@ -84,12 +84,9 @@ def lay_out(cfg: dict[str, Any], multiprocessors: int, tuning: Tuning) -> tuple[
 
     places = {"results": buffers * tile_bytes}
     start = end = places["results"] + results_bytes
-    for name, size in {
-        "hosts": 4 * WARPS.value * n_bank,
-        "last_use": 4 * n_bank,
-        "read_in": 4 * (n + 1),
-    }.items():
-        places[name] = start = start - size
+    passing = {"counts": 32, "hosts": WARPS.value * n_bank, "last_use": n_bank, "read_in": n + 1}
+    for name, count in passing.items():
+        places[name] = start = start - 4 * count
     for name, size in sizes.items():
         places[name], end = end, end + size
     spare_blocks = min(MOST_SPARE_BLOCKS, multiprocessors - blocks)

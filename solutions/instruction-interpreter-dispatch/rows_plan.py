@@ -5,9 +5,10 @@ A slot is *needed* if a MATVEC reads it, directly or through cheap ops. Each ins
 - CHEAP: a cheap op that is needed. Every block computes it.
 - SPARE: any other cheap op. It is left to the spare blocks.
 - HOST: a MATVEC that is needed, or that is the last on its matrix. Its matrix is loaded when its turn comes.
-- RIDER: any other MATVEC. It can wait for the next host on its matrix, and use that one's tile.
+- RIDER: any other MATVEC. It waits for the next host on its matrix, and uses that one's tile.
 
-An entry holds the kind, the next host on the same matrix, and the matrix.
+The plan lists the first three kinds, each in program order, and links each host to its riders. An entry of a list
+holds a slot, the slot of the next host on the same matrix, and the matrix.
 """
 
 import warp
@@ -16,33 +17,24 @@ from rows_opcodes import MATVEC, fetch, reads_two
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
-SPARE = gl.constexpr(0)
-CHEAP = gl.constexpr(1)
-HOST = gl.constexpr(2)
-RIDER = gl.constexpr(3)
-NEVER = gl.constexpr(1023)
+NEVER = gl.constexpr(1023)  # also the mask of a slot's ten bits
 
 
 @gluon.jit
 def unpack_entry(entry: gl.tensor) -> gl.tuple:
-    return entry & 3, entry >> 2 & NEVER, entry >> 12
-
-
-@gluon.jit
-def kind_of(C: gl.tuple, i: gl.tensor, AT: gl.constexpr) -> gl.tensor:
-    return warp.read(C.shared + AT.plan + 4 * i) & 3
+    return entry & NEVER, entry >> 10 & NEVER, entry >> 20
 
 
 @gluon.jit
 def tile_of(C: gl.tuple, matrix: gl.tensor, S: gl.constexpr, T: gl.constexpr) -> gl.tensor:
     block = gl.program_id(0)
-    return C.bank + (block * S.n_bank + matrix if T.block_major else matrix * S.blocks + block) * (
-        S.tile_bytes // 4
-    )
+    tile = gl.where(T.block_major != 0, block * S.n_bank + matrix, matrix * S.blocks + block)
+    return C.bank + tile * (S.tile_bytes // 4)
 
 
 @gluon.jit
-def make_plan(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> None:
+def make_plan(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> gl.tuple:
+    """Returns where the lists of the hosts, the cheap ops and the spare ops end."""
     i, shared = warp.thread(), C.shared
     op, src0, src1, matrix = fetch(C.program, gl.minimum(i, S.n - 1))
     _clear(shared, S, AT)
@@ -63,20 +55,48 @@ def make_plan(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -
         needed = exists & (warp.read(shared + AT.read_in + 4 * gl.minimum(i + 1, S.n)) >= turn)
     is_host = is_matvec & (needed | (warp.read(shared + AT.last_use + 4 * matrix) == i))
     warp.combine("or.b32", shared + AT.hosts + 4 * ((i >> 5) * S.n_bank + matrix), 1 << warp.lane(), is_host)
-    warp.sync_block()
-
-    kind = gl.where(is_matvec, gl.where(is_host, HOST, RIDER), gl.where(needed, CHEAP, SPARE))
-    warp.write(
-        shared + AT.plan + 4 * i, kind | _next_host(shared + AT.hosts, matrix, S) << 2 | matrix << 12, exists
+    place, ends = _place_in_lists(
+        shared + AT.counts, is_host, needed & ~is_matvec, exists & ~needed & ~is_matvec
     )
+
+    next_host, is_rider = _next_host(shared + AT.hosts, matrix, S), is_matvec & ~is_host
+    warp.write(shared + AT.lists + 4 * place, (i + 1) | next_host << 10 | matrix << 20, exists & ~is_rider)
+    warp.write(
+        shared + AT.links + 4 * (i + 1),
+        warp.exchange(shared + AT.links + 4 * next_host, i + 1, is_rider),
+        is_rider,
+    )
+    warp.fence_before_copies()
     warp.sync_block()
+    return ends
+
+
+@gluon.jit
+def _place_in_lists(
+    counts: gl.tensor, is_host: gl.tensor, is_cheap: gl.tensor, is_spare: gl.tensor
+) -> gl.tuple:
+    """This waits for the whole block. The three lists' counts share a word, with ten bits each."""
+    lane, own_warp, earlier, all_lanes = warp.lane(), warp.thread() >> 5, 0, 0
+    kinds = (is_host, is_cheap, is_spare)
+    for k in gl.static_range(3):
+        members = warp.lanes_where(kinds[k])
+        earlier += warp.bit_count(members & ~(-1 << lane)) << 10 * k
+        all_lanes += warp.bit_count(members) << 10 * k
+    warp.write(counts + 4 * own_warp, all_lanes, lane == 0)
+    warp.sync_block()
+    of_warps = warp.read(counts + 4 * lane)
+    earlier += warp.total(gl.where(lane < own_warp, of_warps, 0))
+    hosts, cheap, spare = unpack_entry(warp.total(of_warps))
+    before = unpack_entry(earlier)
+    place = gl.where(is_host, before[0], gl.where(is_cheap, hosts + before[1], hosts + cheap + before[2]))
+    return place, (hosts, hosts + cheap, hosts + cheap + spare)
 
 
 @gluon.jit
 def _clear(shared: gl.tensor, S: gl.constexpr, AT: gl.constexpr) -> None:
     i = warp.thread()
-    for first in gl.static_range(AT.read_in, AT.plan, 4 * 32 * WARPS):
-        warp.write(shared + first + 4 * i, 0, first + 4 * i < AT.plan)
+    for first in gl.static_range(AT.read_in, AT.lists, 4 * 32 * WARPS):
+        warp.write(shared + first + 4 * i, 0, first + 4 * i < AT.lists)
     warp.make_signal(shared + AT.done, i == 0)
     warp.make_signal(shared + AT.done + 8 * (i + 1), i < S.n)
     warp.make_signal(shared + AT.arrived + 8 * i, i < S.buffers)
@@ -88,5 +108,5 @@ def _next_host(hosts: gl.tensor, matrix: gl.tensor, S: gl.constexpr) -> gl.tenso
     for word in gl.static_range((S.n + 31) // 32):
         later = gl.where(word == own_word, -2 << warp.lane(), gl.where(word > own_word, -1, 0))
         bits = warp.read(hosts + 4 * (word * S.n_bank + matrix)) & later
-        nearest = gl.minimum(nearest, gl.where(bits != 0, 32 * word + warp.lowest_bit(bits), NEVER))
+        nearest = gl.minimum(nearest, gl.where(bits != 0, 32 * word + warp.lowest_bit(bits) + 1, NEVER))
     return nearest

@@ -34,7 +34,7 @@ def _mailbox(copy: gl.tensor, slot: gl.tensor, S: gl.constexpr) -> gl.tensor:
 def prepare_to_send(C: gl.tuple, slot: gl.tensor, S: gl.constexpr, T: gl.constexpr) -> None:
     """Bring this block's piece of the mailbox into L2, or its readers would wait for memory."""
     lane = warp.lane()
-    if T.touch:
+    if T.touch != 0:
         warp.touch(C.boxes + _mailbox(lane, slot, S) + 4 * gl.program_id(0), lane < T.copies)
 
 
@@ -57,7 +57,7 @@ def send_rows(
 def send_whole(C: gl.tuple, slot: gl.tensor, numbers: gl.tuple, S: gl.constexpr, T: gl.constexpr) -> None:
     vector, lane = as_vector(numbers), warp.lane()
     for p in gl.static_range(S.pieces):
-        for copy in gl.static_range(T.copies):
+        for copy in range(T.copies):
             place = _mailbox(copy, slot, S) + 128 * p + 4 * lane
             warp.store_piece(C.boxes + place, vector[p], True)
             warp.store_piece(C.next_boxes + place, filled_with(EMPTY, S)[0], True)
@@ -97,12 +97,15 @@ def find_in_block(C: gl.tuple, slot: gl.tensor, S: gl.constexpr, AT: gl.constexp
 
 @gluon.jit
 def completed(
-    C: gl.tuple, pieces: gl.tuple, slots: gl.tuple, REST: gl.constexpr, S: gl.constexpr, T: gl.constexpr
+    C: gl.tuple, pieces: gl.tuple, slots: gl.tuple, REST: gl.tensor, S: gl.constexpr, T: gl.constexpr
 ) -> gl.tuple:
     """Poll for what is EMPTY among the pieces of some slots, REST nanoseconds apart. Only those are read again."""
-    copy, turns = gl.program_id(0) % T.copies, 0
+    copy, turns = gl.program_id(0) & (T.copies - 1), 0
     while _any_empty(pieces):
-        warp.sleep(gl.where(turns > 0, REST, T.delay))
+        if turns > 0:
+            warp.sleep(REST)
+        else:
+            warp.wait_cycles(warp.clock(), T.delay)
         polled = ()
         for p in gl.static_range(len(pieces)):
             source = (

@@ -23,7 +23,7 @@ from weight_stream import block_count
 DEVICES = ("cuda", "emulator")
 PREFERENCE = 1
 
-WARPS = tl.constexpr(8)
+WARPS = tl.constexpr(4)
 LEAST_SLICE = 16  # columns: the depth of one tensor-core product
 # A unit has four sums: r, z, and the input's and the state's parts of n. Each matrix has a row of zeros for one.
 SUMS = tl.constexpr(4)

@@ -22,7 +22,7 @@ def mistakes(seed, hardeners, **cfg):
     reference, found = model.build_interpreter(weights, [], cfg, 1), []
     with warps.gluon_on(machine), imported_alone(FOLDER / "gluon_rows.py") as solution:
         solution.lay_out.__globals__["MOST_BUFFERS"] = 3
-        for function in (solution.lay_out, solution.make_plan, solution.load_tiles, solution.interpret_rows):
+        for function in (solution.lay_out, solution.make_plan, solution.interpret_rows):
             function.__globals__["WARPS"] = warps.Constant(5)
         solution.prepare_launch, solution.as_constants = machine.prepare_launch, lambda constants: constants
         handle = solution.RowsInterpreter(weights["bank"], cfg, 33, solution.Tuning(cheap_warps=2))

@@ -5,6 +5,7 @@ each PTX instruction is a method. Warps take turns at random, and bulk copies la
 consistent, so this tests the kernel's logic and not its fences.
 """
 
+import itertools
 import random
 import re
 import sys
@@ -83,7 +84,7 @@ class Machine:
 
     def __init__(self, seed):
         self.memory, self.random = np.zeros(0, np.int32), random.Random(seed)
-        self.copies, self.bytes_copied = [], 0
+        self.copies, self.bytes_copied, self.cycles = [], 0, itertools.count(0, 200)
 
     def prepare_launch(self, kernel, blocks, num_warps, **options):
         def launch(*arguments):
@@ -116,6 +117,8 @@ class Machine:
             text = text[guard.end() :]
             when = operands.pop(int(guard[1]) - kinds.count("="))
         name = re.search(r"(mbarrier\.try_wait|%?\b[a-z][a-z0-9]+\.[\w.:]+|trap)", text)[0]
+        if name == "mov.b32":
+            return lanes(operands[0])
         if name == "mov.u32":
             name = text.split()[-1].strip("%;")
         parts = name.replace("::", ".").split(".")
@@ -134,8 +137,11 @@ class Machine:
     def nothing(self, *operands):
         return 0
 
-    global_smem_ = bar_warp_ = prefetch_ = createpolicy_ = cp_async_bulk_prefetch_ = nothing
-    clock_ = mbarrier_arrive_expect_tx_ = nothing
+    global_smem_ = bar_warp_ = fence_ = prefetch_ = createpolicy_ = cp_async_bulk_prefetch_ = nothing
+    mbarrier_arrive_expect_tx_ = nothing
+
+    def clock_(self, when):
+        return next(self.cycles)
 
     def tid_(self, when):
         return getcurrent().number * 32 + LANES
@@ -143,8 +149,14 @@ class Machine:
     def shfl_(self, when, value, source):
         return value[source]
 
-    def redux_(self, when, value):
+    def redux_sync_max_(self, when, value):
         return value.max()
+
+    def redux_sync_add_(self, when, value):
+        return value.sum()
+
+    def popc_(self, when, value):
+        return np.bitwise_count(value.view(np.uint32)).astype(np.int32)
 
     def vote_(self, when, condition):
         return np.packbits(condition, bitorder="little").view(np.int32)[0]
@@ -152,8 +164,7 @@ class Machine:
     def bfind_(self, when, value):
         return np.frexp(value.view(np.uint32))[1] - 1
 
-    def fence_(self, when):
-        """It comes with the block's barrier."""
+    def bar_sync_(self, when):
         block = self.block
         block.arrivals += 1
         everyone = -(-block.arrivals // block.warps) * block.warps
@@ -180,7 +191,16 @@ class Machine:
         operation = {"add": np.add, "max": np.maximum, "or": np.bitwise_or}[how]
         operation.at(self.block.shared, address[when] // 4, word[when])
 
-    def atom_(self, when, address):
+    def atom_shared_exch_(self, when, address, word):
+        before = np.full(32, GARBAGE)
+        for lane in LANES[when]:
+            before[lane], self.block.shared[address[lane] // 4] = (
+                self.block.shared[address[lane] // 4],
+                word[lane],
+            )
+        return before
+
+    def atom_shared_add_(self, when, address):
         before = self.block.shared[address // 4]
         self.red_(when, address, bits(1), "add")
         return before
