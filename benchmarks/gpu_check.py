@@ -42,7 +42,7 @@ def all_steps() -> list[Step]:
                 f"{task}:{shape}",
                 task,
                 PART_SECONDS,
-                f"benchmarks.gpu_suite {task} --shape {shape} --results {{out}}/records",
+                f"benchmarks.gpu_suite {task} --shape {shape} --jobs 4 --results {{out}}/records",
             )
             for task, shape in suite()
         ),
@@ -59,9 +59,8 @@ def all_steps() -> list[Step]:
             "grader explain tests/samples/explain/no_wait.py --task tile-sum-squares --device cuda --json",
             says='"findings"',
         ),
-        Step("tools", "profile", 200, f"grader profile triton_dataflow --ncu {_ON_GPU}"),
-        Step("kernels", "races", 300, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
-        Step("kernels", "tasks", 150, "benchmarks.gpu_tasks --seconds 120 --out {out}/tasks"),
+        Step("tools", "profile", 200, f"grader profile gluon_rows --ncu {_ON_GPU}"),
+        Step("kernels", "races", 450, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
         Step("kernels", "interpreters", 120, "benchmarks.gpu_interpreters"),
     ]
 

@@ -1,4 +1,4 @@
-"""Sweep the Triton interpreters' settings on a GPU, checking every variant's answers.
+"""Sweep the GPU interpreters' settings on a GPU, checking every variant's answers.
 
 All variants run the same programs, in interleaved rounds. Calls are queued ahead of the device, so these times
 leave the host out.
@@ -21,7 +21,8 @@ from grader.worker.bandwidth import read_bandwidth
 
 PROGRAMS = 16
 ROUNDS = 5
-FP32_ERROR = 1e-3  # far under the task's tolerance, which would hide a stale number or two
+# Under the task's tolerance, which would hide a stale number or two. Only `gluon_rows` passes slots on as bf16.
+FP32_ERROR, BF16_ERROR = 1e-3, 2e-2
 
 # Changes to each solution's own Tuning. The first, with none, is what ships.
 VARIANTS: dict[str, list[dict[str, Any]]] = {
@@ -43,6 +44,7 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
         {"blocks_per_sm": 3},
         {"tile_weights": 32768, "blocks_per_sm": 2},
     ],
+    "gluon_rows": [{}, {"flight": 1}, {"flight": 8}, {"cheap_warps": 7}],
 }
 
 
@@ -53,6 +55,10 @@ class Variant:
     handle: Any
     rounds_us: list[float] = field(default_factory=list)
     error: float = 0.0
+
+    @property
+    def is_wrong(self) -> bool:
+        return not self.error <= (BF16_ERROR if self.name == "gluon_rows" else FP32_ERROR)
 
     def run_round(self, calls: list[tuple[torch.Tensor, ...]], expected: torch.Tensor) -> None:
         answers = torch.empty_like(expected)
@@ -83,8 +89,14 @@ def main() -> int:
     for name, settings in VARIANTS.items():
         module = import_module(name)
         for changes in settings[: 1 if options.shipped else None]:
-            handle = module.Interpreter(module.set_up, bank, spec.cfg, module.Tuning(**changes))
-            variants.append(Variant(name, changes, handle))
+            tuning = module.Tuning(**changes)
+            if name != "gluon_rows":
+                variants.append(
+                    Variant(name, changes, module.Interpreter(module.set_up, bank, spec.cfg, tuning))
+                )
+            elif module.fits(spec.cfg, card := torch.cuda.get_device_properties()):
+                handle = module.RowsInterpreter(bank, spec.cfg, card.multi_processor_count, tuning)
+                variants.append(Variant(name, changes, handle))
     bandwidths = []
     for _ in range(ROUNDS):
         bandwidths.append(read_bandwidth(bank.device))
@@ -101,8 +113,8 @@ def main() -> int:
         figures = (
             f"{us:8.1f} {us / streaming_us:13.2f} {variant.error:8.1e} {code.n_regs:10} {code.n_spills:7}"
         )
-        print(f"{figures}  {variant.name} {label}{'' if variant.error <= FP32_ERROR else ' WRONG'}")
-    return int(any(variant.error > FP32_ERROR for variant in variants))
+        print(f"{figures}  {variant.name} {label}{' WRONG' * variant.is_wrong}")
+    return int(any(variant.is_wrong for variant in variants))
 
 
 if __name__ == "__main__":

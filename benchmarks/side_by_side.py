@@ -10,7 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from fcntl import LOCK_NB, LOCK_SH, LOCK_UN, flock
 from pathlib import Path
@@ -70,7 +70,9 @@ def run_side_by_side(commands: Sequence[tuple[Sequence[str], Path]], at_once: in
 def _let_time_in_turn(asking: list[Command], running: list[Command]) -> None:
     """Those that ask are asleep until their turn, and have nothing on the GPU."""
     others = [psutil.Process(command.process.pid) for command in running if command not in asking]
-    workers = [child for other in others for child in other.children(recursive=True)]
+    workers = set(psutil.Process().children(recursive=True)).difference(others)
+    for command in asking:
+        workers -= {(judge := psutil.Process(command.process.pid)), *judge.children(recursive=True)}
     try:
         _signal(workers, signal.SIGSTOP)
         time.sleep(
@@ -80,10 +82,10 @@ def _let_time_in_turn(asking: list[Command], running: list[Command]) -> None:
         for command in asking:
             command.let_time()
     finally:
-        _signal(others + workers, signal.SIGCONT)
+        _signal([*others, *workers], signal.SIGCONT)
 
 
-def _signal(processes: list[psutil.Process], number: signal.Signals) -> None:
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)

@@ -49,7 +49,7 @@ def lane() -> gl.tensor:
 
 @gluon.jit
 def opaque(value: gl.tensor) -> gl.tensor:
-    """The same word, with its origin hidden. Else LLVM may copy a loop for each side of a choice that differs by lane."""
+    """The same word, with its origin hidden. Else LLVM may copy a loop for each side of a choice between lanes."""
     return _compute("mov.b32 $0, $1;", "=r,r", (value,), gl.int32)
 
 

@@ -7,11 +7,10 @@ import torch
 
 from benchmarks.in_process import imported_alone
 from tests.support import warps
-from tests.support.interpreters import FOLDER, imported, sized_task
+from tests.support.interpreters import FOLDER, ONE_ROUNDING, imported, sized_task
 from tests.support.programs import HARD
 
 pytest.importorskip("triton")
-ONE_ROUNDING = 6e-3  # to bf16, of an instruction's operands
 
 
 def mistakes(seed, hardeners, **cfg):

@@ -10,7 +10,7 @@ import pytest
 from tests.support.grading import ROOT
 from tests.support.interpreters import NAMES
 
-pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("name", NAMES)]
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("name", [*NAMES, "gluon_rows"])]
 HEADER = "from tests.support.interpreters import Bench; from tests.support.programs import HARD\n"
 
 
@@ -28,7 +28,8 @@ def test_a_thousand_calls_hard_programs_and_odd_cfgs_are_right(name):
     code = f"""
 bench = Bench({name!r}, 0, "full")
 mistakes = [bench.mistake() for _ in range(1000)] + [bench.mistake(harden) for harden in HARD.values()]
-for cfg in [dict(d=1, n_instr=1, n_bank=1, window=1), dict(d=97, n_instr=1500, window=700), dict(d=3000, n_bank=2)]:
+for cfg in [dict(d=1, n_instr=1, n_bank=1, window=1), dict(d=97, n_instr=1500, window=700), dict(d=3000, n_bank=2),
+            dict(d=256, n_instr=1, n_bank=1), dict(d=768, n_instr=333, n_bank=256, window=333)]:
     bench = Bench({name!r}, 1, **cfg)
     mistakes += [bench.mistake() for _ in range(3)]
 print(set(mistakes))

@@ -9,6 +9,7 @@ from grader.core import paths
 from grader.core.task import DEFAULT_TASK, load_task
 
 NAMES = ["triton_inorder", "triton_queue", "triton_dataflow"]
+ONE_ROUNDING = 6e-3  # to bf16, of an instruction's operands
 FOLDER = paths.SOLUTIONS / DEFAULT_TASK
 
 
@@ -29,14 +30,15 @@ class Bench:
     def __init__(self, name, seed, size="small", **cfg):
         task = sized_task(size, **cfg)
         self.model, self.cfg, self.solution = task.model, task.spec.cfg, imported(name)
+        self.tol = ONE_ROUNDING if name == "gluon_rows" else 1e-3
         self.generator = torch.Generator().manual_seed(seed)
         weights = self.model.make_weights(self.cfg, self.generator)
         self.reference = self.model.build_interpreter(weights, [], self.cfg, 1)
         self.handle = self.solution.build_interpreter({"bank": weights["bank"].cuda()}, [], self.cfg, 1)
 
     def mistake(self, harden=lambda *inputs: inputs):
-        """Make a call on a fresh program, and hold each instruction to fp32's precision."""
+        """Make a call on a fresh program, and hold each instruction to the precision of the solution's slots."""
         inputs = harden(*self.model.make_inputs(self.cfg, 1, 0, self.generator))
         answer = self.solution.run_program(self.handle, *(tensor.cuda() for tensor in inputs)).cpu()
         with torch._C.DisableTorchFunction():  # the fake GPU would slow each of the reference's operators
-            return self.model.check_answer(self.reference, inputs, answer, None, 1e-3)
+            return self.model.check_answer(self.reference, inputs, answer, None, self.tol)
