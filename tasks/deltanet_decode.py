@@ -44,8 +44,8 @@ kv_cache  a pair for each layer:
           window (batch, n_taps - 1, qkv) bfloat16: earlier q, k and v, as projected, oldest first
           state (batch, n_heads, head_dim, head_dim) float32: a row for each number of a key""",
     intro_md="""These are the linear-attention layers of Qwen3-Next, without the MLPs between them. In place of a
-  cache that grows, each head has one matrix of state, which every token reads and rewrites whole. A mistake in it
-  lasts.""",
+cache that grows, each head has one matrix of state, which every token reads and rewrites whole. A mistake in it
+lasts.""",
     spec_md="""Each layer does this for each sequence:
 
 ```
@@ -69,18 +69,18 @@ x = x + out @ (every head's `gated`, side by side)
 `rms_norm(x, gain)` is `x / sqrt(mean(x * x) + eps) * gain`, and `softplus(a)` is `log(1 + exp(a))`. Head `i` uses the
 `q` and `k` of key head `i // (n_heads / n_key_heads)`.""",
     contract_md="""The windows and the states start as earlier tokens left them. They are yours: change them in
-  place, or copy them to a layout of your own. They are checked only through the answers of later calls.
+place, or copy them to a layout of your own. They are checked only through the answers of later calls.
 
 The build is not timed. It may repack the weights and the states, allocate and compile.""",
     regime_md="""A call reads {{ weight_bytes | bytes }} of weights, and reads and writes
 {{ (4 * n_layers * batch * n_heads * head_dim * head_dim) | bytes }} of state.""",
     correctness_md=f"""One stale state hardly moves `hidden`, which is why the answer includes `heads`. Each head
-  of each layer is held to {deltanet.HEAD_SLACK} times the tolerance by itself. Each element of `hidden` is held to
-{deltanet.ELEMENT_SLACK} times the tolerance, relative to its own size or to a typical one's in its row, whichever
-is larger.""",
-    precision_md="""Accumulate in fp32, and work out the decay in fp32: it can be within 0.001 of 1. Rounding every
-  other activation to bf16 passes. The weights have outliers, and some queries are so faint that `eps` matters.
-  Some rows of `x` are near zero, large, or have one massive channel, which makes an `a` of over a hundred.""",
+of each layer is held to {deltanet.HEAD_SLACK} times the tolerance by itself. Each element of `hidden` is held to
+{deltanet.ELEMENT_SLACK} times the tolerance, relative to its own size or to a typical one's in its row (1.48
+times the median size), whichever is larger.""",
+    precision_md="""Accumulate in fp32. Rounding every activation to bf16 passes. A head's decay can be within
+0.001 of 1, or near 0. The weights have outliers, and some queries are so faint that `eps` matters.
+Some rows of `x` are near zero, large, or have one massive channel, which makes an `a` of over a hundred.""",
     perf_md="""The yardstick is the time to read the weights and the states once. Neither depends on the token, so
-  both can be on their way before the vectors that they meet exist.""",
+both can be on their way before the vectors that they meet exist.""",
 ).validate()

@@ -11,7 +11,7 @@ from layers import layer_weights, rms_norm
 from quiet_channel import quiet_rows, weight_for
 from random_weights import channel_scales, matrices, norm_gains, normal, widened
 from torch import Generator, Tensor
-from torch.nn.functional import linear, silu, softplus
+from torch.nn.functional import linear, pad, silu, softplus
 
 MODEL_SRC = Path(__file__).read_text(encoding="utf-8")
 
@@ -25,6 +25,10 @@ AXES = [("sequence", "element"), ("layer", "sequence", "head", "element")]
 HEAD_SLACK, ELEMENT_SLACK = 1.5, 3
 # The heads' rates of decay. A head that forgot everything would answer (q . k) v, which often nearly cancels.
 SLOWEST, FASTEST = 0.002, 0.05
+# Each layer's last head does forget quickly, and starts with a large state, so it matters that the decay comes before
+# the correction. Its query is like its key, which shows the correction in the answer and keeps q . k from cancelling.
+FORGETFUL_RATE, FORGETFUL_STATE = 1.0, 4.0
+LIKENESS = 3.0  # the size of what that query shares with its key, over that of what it doesn't
 HUGE_STEP = 120.0  # the slowest head's `a` on a massive row; its exponential overflows
 FAINT = (
     0.01  # times sqrt(eps): the taps of one query in each layer, so that both of its norms need their `eps`
@@ -91,6 +95,13 @@ def cost(cfg: Cfg, batch: int) -> dict[str, float]:
     }
 
 
+def _liken_last_query(cfg: Cfg, channels: Tensor) -> None:
+    """Mix the last key head's k into its q, in place. The last axis of `channels` starts with q and then k."""
+    width = _widths(cfg)[0]
+    q, k = (channels[..., end - cfg["head_dim"] : end] for end in (width, 2 * width))
+    q.copy_((q + LIKENESS * k) / math.hypot(1, LIKENESS))
+
+
 def make_weights(cfg: Cfg, generator: Generator) -> Weights:
     layers, d, heads, head_dim = cfg["n_layers"], cfg["d"], cfg["n_heads"], cfg["head_dim"]
     qkv, values = sum(_widths(cfg)), heads * head_dim
@@ -98,7 +109,8 @@ def make_weights(cfg: Cfg, generator: Generator) -> Weights:
     gate_sizes = torch.where(chance(generator, LARGE_GATES, layers, values), GATE_SIZE, 1.0)
     row_sizes = torch.cat([torch.ones(layers, qkv), gate_sizes], dim=1)
     rates = torch.linspace(math.log(SLOWEST), math.log(FASTEST), heads)
-    order = torch.rand(layers, heads, generator=generator).argsort(dim=1)
+    rates[-1] = math.log(FORGETFUL_RATE)
+    order = pad(torch.rand(layers, heads - 1, generator=generator).argsort(dim=1), (0, 1), value=heads - 1)
     weights = {
         "norm": norm_gains(generator, before),
         "qkvz": matrices(generator, layers, qkv + values, d, reads=before, writes=row_sizes),
@@ -114,6 +126,8 @@ def make_weights(cfg: Cfg, generator: Generator) -> Weights:
     slowest = torch.arange(layers), order.argmin(dim=1), massive_channel(d)
     weights["ab"][slowest] = weight_for(HUGE_STEP, before).bfloat16()
     weights["out"][:, massive_channel(d)] = 0
+    _liken_last_query(cfg, weights["qkvz"].mT)
+    _liken_last_query(cfg, weights["taps"])
     for taps in weights["taps"]:
         faint = int(torch.randint(cfg["n_key_heads"], (), generator=generator))
         taps[:, faint * head_dim : (faint + 1) * head_dim] *= FAINT * cfg["eps"] ** 0.5
@@ -123,13 +137,18 @@ def make_weights(cfg: Cfg, generator: Generator) -> Weights:
 def make_kv_cache(
     cfg: Cfg, batch: int, prefill_len: int, max_seq: int, generator: Generator
 ) -> list[tuple[Tensor, Tensor]]:
-    """The states are about as large as many tokens would leave them."""
+    """The states are about as large as many tokens would leave them, apart from the last head's."""
     window = batch, cfg["n_taps"] - 1, sum(_widths(cfg))
     state = batch, cfg["n_heads"], cfg["head_dim"], cfg["head_dim"]
-    return [
-        (normal(generator, *window), torch.randn(state, generator=generator) * 2 * cfg["head_dim"] ** -0.5)
+    sizes = torch.full((cfg["n_heads"], 1, 1), 2 * cfg["head_dim"] ** -0.5)
+    sizes[-1] *= FORGETFUL_STATE
+    cache = [
+        (normal(generator, *window), torch.randn(state, generator=generator) * sizes)
         for _ in range(cfg["n_layers"])
     ]
+    for earlier, _ in cache:
+        _liken_last_query(cfg, earlier)
+    return cache
 
 
 def make_inputs(cfg: Cfg, batch: int, position: int, generator: Generator) -> tuple[Tensor]:
@@ -182,6 +201,6 @@ def check_answer(
     """Check each head by itself: one stale state moves one head, and little else."""
     (hidden, heads), (true_hidden, true_heads) = answer, expected
     return first_failure(
-        Check(row_errors(heads, true_heads), HEAD_SLACK * tol, "layer {}, sequence {}, head {}"),
-        Check(element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, "hidden[{}, {}]"),
+        Check(row_errors(heads, true_heads), HEAD_SLACK * tol, "layer {}, sequence {}, head {}", "heads"),
+        Check(element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, "hidden[{}, {}]", "elements"),
     )

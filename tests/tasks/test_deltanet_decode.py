@@ -13,6 +13,10 @@ SHORTCUTS = {
     "The window never moves": ({"window.copy_(recent[:, 1:])": "pass"}, "call 2, layer 0"),
     "The state doesn't decay": ({'-w["rate"]': '0 * w["rate"]'}, "head"),
     "`v` is added with no correction, as in plain linear attention": ({"(v - k @ state)": "v"}, "head"),
+    "The correction reads the state from before its decay": (
+        {"state *= ": "before = state.clone()\n        state *= ", "(v - k @ state)": "(v - k @ before)"},
+        "head",
+    ),
     "A softplus whose exponential overflows": (
         {'softplus(a + w["step_bias"])': '(a + w["step_bias"]).exp().log1p()'},
         "head",
