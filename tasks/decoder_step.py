@@ -44,8 +44,8 @@ kv_cache  a pair (keys, values) for each layer, each (batch, n_kv_heads, max_seq
 limit. As separate kernels it isn't: memory idles at each of over a hundred launches. This is the job that
 megakernels exist for.""",
     spec_md=f"Each layer does this:\n\n{decoder_prose.LAYER}\n\n{decoder_prose.TERMS}",
-    contract_md=f"""The first `prefill_len` rows of the cache are filled, and their keys are already turned. The
-other rows hold leftovers. {decoder_prose.OWN_CACHE}""",
+    contract_md=f"""The cache's rows before the first call's `position` are filled, and their keys are already turned.
+The other rows hold leftovers. {decoder_prose.OWN_CACHE}""",
     regime_md="""A call reads {{ weight_bytes | bytes }} of weights, far more than L2 holds at full size, and about
 {{ (4 * batch * n_layers * n_kv_heads * (d // n_heads) * prefill_len) | bytes }} of cache.""",
     correctness_md=decoder_prose.step_checks(one_token.HEAD_SLACK, one_token.ELEMENT_SLACK),

@@ -48,7 +48,7 @@ LayerNorm is over each token's `d` numbers, with the biased variance. GELU is th
 At full size the tensor cores are the limit.""",
     correctness_md="""Besides the error of the whole answer, each token and each column is held to the same
 tolerance, and each single element to 4 times that. An element's error is relative to its own size, or to a
-typical one's in its token if that is larger.
+typical one's in its token (1.48 times the median size) if that is larger.
 
 Some tokens are so near zero that `eps` counts, some are in the hundreds, and some have one massive number. The
 channels of `normed` and `hidden` differ in size by up to 4,096 and 64 times.""",

@@ -67,8 +67,8 @@ Each layer does this:
 {decoder_prose.LAYER}
 
 {decoder_prose.TERMS}""",
-    contract_md=f"""The first `prefill_len` rows of the cache are filled, and their keys are already turned. The
-other rows hold leftovers. {decoder_prose.OWN_CACHE}""",
+    contract_md=f"""The cache's rows before the first call's `position` are filled, and their keys are already turned.
+The other rows hold leftovers. {decoder_prose.OWN_CACHE}""",
     regime_md="""A call reads {{ weight_bytes | bytes }} of weights, and about
 {{ (4 * batch * n_layers * n_kv_heads * (d // n_heads) * prefill_len) | bytes }} of cache.""",
     correctness_md=decoder_prose.step_checks(one_token.HEAD_SLACK, one_token.ELEMENT_SLACK),

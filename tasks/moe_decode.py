@@ -59,7 +59,7 @@ Any other choice is wrong.
 
 Each token's update in each layer is held to the tolerance by itself. Each element of an update and of `hidden` is
 held to {mixture_of_experts.ELEMENT_SLACK} times the tolerance, relative to its own size or to a typical one's in
-its row, whichever is larger.""",
+its row (1.48 times the median size), whichever is larger.""",
     precision_md="""Accumulate in fp32. Rounding every activation to bf16 passes, the logits included. The weights have
 outliers, and some rows of `x` are near zero, large, or have one massive channel, which gives a logit in the
 hundreds.""",

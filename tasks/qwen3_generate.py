@@ -18,6 +18,10 @@ CFG = {
     "n_tokens": 8,
 }
 COST = qwen3.cost(CFG, batch=1)
+LAYER = decoder_prose.LAYER.replace(
+    "keys[position] ",
+    "q, k             = rms_norm(q, q_norm, eps), rms_norm(k, k_norm, eps), for each head by itself\nkeys[position] ",
+)
 
 SPEC = MegaSpec(
     name="qwen3-generate",
@@ -57,22 +61,21 @@ kv_cache  a pair (keys, values) for each layer, each (1, n_kv_heads, max_seq_len
     intro_md="""This is the architecture of Qwen3-0.6B, with random weights. Its layers are small, so the waits between
 them cost as much as their weights do, and each token needs the one before it.""",
     spec_md=f"""```
-for t in range(n_tokens):
-    x         = embedding[token]
-    x         = each layer in turn, at position + t
-    logits[t] = embedding @ rms_norm(x, final_norm, eps)
-    token     = tokens[t] = argmax(logits[t])
+for step in range(n_tokens):
+    x            = embedding[token]
+    x            = each layer in turn, at position + step
+    logits[step] = embedding @ rms_norm(x, final_norm, eps)
+    token        = tokens[step] = argmax(logits[step])
 ```
 
-A layer does this, but first normalises each head of `q` and of `k` by itself, before RoPE:
-`q = rms_norm(q, q_norm, eps)` and `k = rms_norm(k, k_norm, eps)`.
+Each layer does this:
 
-{decoder_prose.LAYER}
+{LAYER}
 
 {decoder_prose.TERMS} Note that `n_heads * head_dim` may be larger than `d`.""",
-    contract_md=f"""The first `prefill_len` rows of the cache are filled, and their keys are already normalised and
-turned. The other rows hold leftovers. A call writes `n_tokens` rows from `position` on. The next call starts one row
-later with a new token, so it keeps the first of those rows and writes over the others.
+    contract_md=f"""The cache's rows before the first call's `position` are filled, and their keys are already
+normalised and turned. The other rows hold leftovers. A call writes `n_tokens` rows from `position` on, but only the
+first of them lasts: the next call starts one row later with a new token, and writes over the others.
 
 {decoder_prose.OWN_CACHE}""",
     regime_md="""Each token reads {{ weight_bytes | bytes }} of weights, of which {{ (2 * vocab * d) | bytes }} are the

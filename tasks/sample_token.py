@@ -35,8 +35,8 @@ logits       (n_sequences, n_candidates) float32  their logits, before the tempe
     arg_doc="""weights   both bfloat16 and row-major: "norm" (d,) and "head" (vocab, d)
 kv_cache  empty""",
     intro_md="""Every decoded token ends in this step. The product is a plain stream of weights, but it leaves
-  {{ vocab }} logits spread over all the blocks, and the draw needs the best {{ n_candidates }} of them in one
-  place and in order.""",
+{{ vocab }} logits spread over all the blocks, and the draw needs the best {{ n_candidates }} of them in one
+place and in order.""",
     spec_md="""For each sequence:
 
 ```
@@ -49,15 +49,15 @@ rank       = the first rank with totals[rank] > uniform * totals[last], and at m
 token      = candidates[rank]
 ```
 
-So `top_p` applies after `top_k`, and the candidate that reaches it is kept.""",
+Ranks start at 0. `top_p` applies after `top_k`, and the candidate that reaches it is kept.""",
     contract_md="The build is not timed. It may repack the weights, allocate and compile.",
     regime_md="A call reads {{ weight_bytes | bytes }} of weights.",
     correctness_md=f"""Rounding may swap two tokens whose logits nearly tie, so the checks follow your choices:
 
 - Your candidates must be distinct. No logit that you left out may be above one that you took by more than
   {sampler.MARGIN:.0%} of the true last candidate's logit.
-- Each of your logits is held to the tolerance, relative to its own size or to a typical
-  candidate's, whichever is larger. They must not rise from one rank to the next; equal ones may come in any order.
+- Each of your logits is held to the tolerance, relative to its own size or to a typical candidate's (1.48 times
+  the median size), whichever is larger. They must not rise from one rank to the next; equal ones may come in any order.
 - Your token must be the one that **your own** logits draw. In that draw, `top_p` and `uniform` may each be off by the
   tolerance.""",
     precision_md="""Accumulate in fp32. The normalised `x` and the logits may be rounded to bf16, but make the draw in

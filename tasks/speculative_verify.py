@@ -76,11 +76,13 @@ Each layer does this:
 The path starts at the root. While its last node has a child whose token is that node's `predicted`, the child joins
 it. The keys and values of the path's nodes, the root's included, are then appended to the cache in that order, and
 `length` grows by their number.""",
-    contract_md=f"""`restart` is 1 in a handle's first call, and again after every `calls_per_reply` calls. So the cache
+    contract_md="""`restart` is 1 in a handle's first call, and again after every `calls_per_reply` calls. So the cache
 never needs more than `prompt_len + calls_per_reply * n_nodes` rows. Each call has a new tree, which may be a chain, a
 root with only leaves, or anything between.
 
-{decoder_prose.OWN_CACHE}""",
+The handle's cache may have any layout. It is checked only through the answers of later calls.
+
+The build is not timed. It may repack the weights and the prompt's rows, allocate and compile.""",
     regime_md="""A call reads {{ weight_bytes | bytes }} of weights and prompt, and multiplies each weight by
 {{ n_nodes }} numbers.""",
     correctness_md=decoder_prose.token_checks(

@@ -99,9 +99,9 @@ def check_answer(
 ) -> str | None:
     """Hold each token and column to `tol` by itself: over the whole answer, one of them hardly counts."""
     checks = (
-        Check(row_errors(answer, expected), tol, "token {}"),
-        Check(row_errors(answer.T, expected.T), tol, "column {}"),
-        Check(element_errors(answer, expected), ELEMENT_SLACK * tol, "token {}, column {}"),
+        Check(row_errors(answer, expected), tol, "token {}", "tokens"),
+        Check(row_errors(answer.T, expected.T), tol, "column {}", "columns"),
+        Check(element_errors(answer, expected), ELEMENT_SLACK * tol, "token {}, column {}", "elements"),
     )
     # The check with the fewest failures says best where the fault is.
     return first_failure(*sorted(checks, key=lambda check: int((~(check.errors <= check.limit)).sum())))

@@ -11,6 +11,7 @@ class Check(NamedTuple):
     errors: Tensor  # one for each part of the answer
     limit: float
     place: str  # with a {} for each axis of `errors`, as in "layer {}, head {}"
+    parts: str = "parts"  # what each error is of, as in "heads"
 
 
 def row_errors(answer: Tensor, expected: Tensor, least_norm: float | Tensor = 1e-30) -> Tensor:
@@ -31,13 +32,13 @@ def element_errors(answer: Tensor, expected: Tensor) -> Tensor:
 
 def first_failure(*checks: Check) -> str | None:
     """The first place that is over its limit, in the first check that has one; or None."""
-    for errors, limit, place in checks:
+    for errors, limit, place, parts in checks:
         failed = (~(errors <= limit)).nonzero()  # NaN fails too
         if len(failed):
             first = failed[0].tolist()
             error = errors[tuple(first)]
             cause = over_limit(float(error), limit) if error.isfinite() else "holds NaN or infinity"
-            return f"{place.format(*first)}: {cause} ({len(failed)} of {errors.numel()} fail)"
+            return f"{place.format(*first)}: {cause} ({len(failed)} of {errors.numel()} {parts} fail)"
     return None
 
 

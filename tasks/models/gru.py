@@ -107,6 +107,11 @@ def step_many(w: Weights, calls: list[Inputs]) -> list[Tensor]:
 def check_answer(w: Weights, inputs: Inputs, answer: Tensor, expected: Tensor, tol: float) -> str | None:
     """Hold each step to `tol` by itself. A state lies between -1 and 1, so one number's error is taken as it is."""
     return first_failure(
-        Check(row_errors(answer, expected), tol, "step {}, sequence {}"),
-        Check((answer.float() - expected).abs(), ELEMENT_SLACK * tol, "step {}, sequence {}, unit {}"),
+        Check(row_errors(answer, expected), tol, "step {}, sequence {}", "states"),
+        Check(
+            (answer.float() - expected).abs(),
+            ELEMENT_SLACK * tol,
+            "step {}, sequence {}, unit {}",
+            "elements",
+        ),
     )

@@ -89,9 +89,9 @@ def check_predictions(answer: Predictions, expected: Predictions, limits: Limits
     head_errors = row_errors(heads, true_heads).transpose(0, 1)
     return (
         first_failure(
-            Check(head_errors, limits.head, place + ", layer {}, head {}"),
-            Check(row_errors(logits, true_logits), limits.row, place + ", its logits"),
-            Check(element_errors(logits, true_logits), limits.logit, place + ", logit {}"),
+            Check(head_errors, limits.head, place + ", layer {}, head {}", "heads"),
+            Check(row_errors(logits, true_logits), limits.row, place + ", its logits", "rows"),
+            Check(element_errors(logits, true_logits), limits.logit, place + ", logit {}", "logits"),
         )
         or first_difference(tokens, true_tokens, place + ", the best token")
         or _check_own_choice(tokens, logits, place)

@@ -135,11 +135,15 @@ def check_answer(
     for layer in range(len(updates)):
         place, pair = f"layer {layer}, token {{}}", (updates[layer], true_updates[layer])
         if cause := _wrong_experts(experts[layer], true_experts[layer], place) or first_failure(
-            Check(row_errors(*pair), tol, place + ", the update"),
-            Check(element_errors(*pair), ELEMENT_SLACK * tol, place + ", element {} of the update"),
+            Check(row_errors(*pair), tol, place + ", the update", "updates"),
+            Check(
+                element_errors(*pair), ELEMENT_SLACK * tol, place + ", element {} of the update", "elements"
+            ),
         ):
             return cause
-    return first_failure(Check(element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, "hidden[{}, {}]"))
+    return first_failure(
+        Check(element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, "hidden[{}, {}]", "elements")
+    )
 
 
 def _wrong_experts(experts: Tensor, true_experts: Tensor, place: str) -> str | None:

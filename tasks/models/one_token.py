@@ -52,6 +52,13 @@ def check_answer(
     """Check each head by itself: one stale cache row moves a few heads, and little else."""
     (hidden, heads), (true_hidden, true_heads), position = answer, expected, f"position {inputs[1]}, "
     return first_failure(
-        Check(row_errors(heads, true_heads), HEAD_SLACK * tol, position + "layer {}, sequence {}, head {}"),
-        Check(element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, position + "hidden[{}, {}]"),
+        Check(
+            row_errors(heads, true_heads),
+            HEAD_SLACK * tol,
+            position + "layer {}, sequence {}, head {}",
+            "heads",
+        ),
+        Check(
+            element_errors(hidden, true_hidden), ELEMENT_SLACK * tol, position + "hidden[{}, {}]", "elements"
+        ),
     )

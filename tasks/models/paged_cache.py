@@ -148,5 +148,5 @@ def check_answer(pool: Pool, inputs: Inputs, answer: Tensor, expected: Tensor, t
     errors = row_errors(answer / pool.value_sizes, expected / pool.value_sizes)
     for sequence in (~(errors <= tol)).any(dim=1).nonzero()[:1, 0].tolist():
         place = f"sequence {sequence} of length {int(inputs[2][sequence])}, head {{}}"
-        return first_failure(Check(errors[sequence], tol, place))
+        return first_failure(Check(errors[sequence], tol, place, "heads"))
     return None

@@ -35,7 +35,7 @@ SHAPES = {
     "long-prompt": {"prefill_len": 1950, "max_seq": 2040},
     "three-tokens": {"n_tokens": 3, "prefill_len": 900, "max_seq": 1000},
 }
-AXES = [("token",), ("token", "logit"), ("layer", "token", "head", "element")]
+AXES = [("step",), ("step", "logit"), ("layer", "step", "head", "element")]
 HEAD_SLACK, LOGIT_SLACK = 3, 5  # the limits of the finer checks, as multiples of `tol`
 MARGIN = 0.2  # of a near-tie, in standard deviations of a row of logits
 
@@ -115,4 +115,4 @@ def check_answer(
     model: LanguageModel, inputs: tuple[Tensor, int], answer: Predictions, expected: Predictions, tol: float
 ) -> str | None:
     limits = Limits(head=HEAD_SLACK * tol, row=tol, logit=LOGIT_SLACK * tol)
-    return check_predictions(answer, expected, limits, f"position {inputs[1]}, token {{}}")
+    return check_predictions(answer, expected, limits, f"position {inputs[1]}, step {{}}")

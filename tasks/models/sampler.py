@@ -143,12 +143,13 @@ def check_answer(
 ) -> str | None:
     (_, candidates, logits), (_, true_candidates, true_logits) = answer, expected
     errors = element_errors(logits, true_logits)
-    return (
+    cause = (
         _wrong_candidates(candidates, true_candidates)
-        or first_failure(Check(errors, tol, "sequence {}, the logit of rank {}"))
+        or first_failure(Check(errors, tol, "sequence {}, the logit of rank {}", "logits"))
         or _out_of_order(logits)
         or _wrong_draw(inputs, answer, tol)
     )
+    return cause and f"{cause}; ranks start at 0"
 
 
 def _wrong_candidates(candidates: Tensor, true_candidates: Tensor) -> str | None:
@@ -161,8 +162,13 @@ def _wrong_candidates(candidates: Tensor, true_candidates: Tensor) -> str | None
 
 def _out_of_order(logits: Tensor) -> str | None:
     for sequence, rank in (logits.diff(dim=1) > 0).nonzero()[:1].tolist():
-        return f"sequence {sequence}: the logit of rank {rank + 1} is above that of rank {rank}; sort the candidates"
+        return f"sequence {sequence}: the logit of rank {rank + 1} is above that of rank {rank}, so sort the candidates"
     return None
+
+
+def _shown(share: float) -> str:
+    """With three digits, or with eight where three might round it up to 1."""
+    return f"{share:.3g}" if share < 0.999 else f"{share:.8g}"
 
 
 def _wrong_draw(inputs: Inputs, answer: Answer, slack: float) -> str | None:
@@ -177,7 +183,7 @@ def _wrong_draw(inputs: Inputs, answer: Answer, slack: float) -> str | None:
             rank = f"has rank {row.index(token)}" if token in row else "is no candidate"
             return (
                 f"sequence {sequence}: token {token} {rank}, but the answer's own logits draw rank {exact[sequence]}"
-                f" (temperature {temperature[sequence]:.3g}, top_k {top_k[sequence]}, top_p {top_p[sequence]:.3g},"
-                f" uniform {uniform[sequence]:.3g})"
+                f" (temperature {temperature[sequence]:.3g}, top_k {top_k[sequence]},"
+                f" top_p {_shown(float(top_p[sequence]))}, uniform {_shown(float(uniform[sequence]))})"
             )
     return None

@@ -49,6 +49,18 @@ def test_the_encoder_sees_one_bad_token_column_or_element(where, by, place):
     assert complaint(problem, inputs, answer, expected).startswith(place)
 
 
+def test_a_complaint_says_what_it_counts():
+    problem, inputs, expected = first_call(ENCODER)
+    assert complaint(problem, inputs, 2 * expected, expected).endswith(f" of {len(expected)} tokens fail)")
+
+
+def test_the_sampler_shows_a_uniform_as_below_one_and_says_where_ranks_start():
+    problem, (x, temperature, top_k, top_p, uniform), expected = first_call("sample-token")
+    inputs = x, temperature, top_k, top_p, torch.full_like(uniform, problem.task.model.BELOW_ONE)
+    answer = -1 - expected[0], *expected[1:]
+    assert complaint(problem, inputs, answer, expected).endswith("uniform 0.99999994); ranks start at 0")
+
+
 def test_the_decoder_sees_one_stale_row_that_the_norms_hide():
     problem = Problem(load_task(DECODER, "small", ["n_layers=4", "d=256", "n_heads=16"]), b"finer")
     model, spec, turns = problem.task.model, problem.spec, problem.turns(8)

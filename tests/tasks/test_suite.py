@@ -1,11 +1,14 @@
 """What must hold for every shipped task at every shape. `python -m benchmarks.suite_check` does the slower rest."""
 
+import re
+
 import pytest
 
 from benchmarks.in_process import suite
 from grader.core.task import DEFAULT_TASK, load_task, shipped_tasks
 from grader.judge.job import best_shipped
 from grader.tools.authoring.soundness import examine
+from grader.tools.authoring.statement import statement
 from tests.support.tasks import mistake
 
 each_shape = pytest.mark.parametrize(("task", "shape"), suite())
@@ -15,6 +18,13 @@ each_shape = pytest.mark.parametrize(("task", "shape"), suite())
 def test_it_has_three_shapes_that_differ_at_the_small_size_too(task):
     small = {str(load_task(task, "small", shape=shape).settings) for _, shape in suite([task])}
     assert len(small) == len(suite([task])) >= 3
+
+
+@pytest.mark.parametrize("task", shipped_tasks())
+def test_no_line_of_a_paragraph_in_its_statement_is_indented(task):
+    prose = re.sub(r"(?s)```.*?```", "", statement(load_task(task)))
+    without_lists = re.sub(r"(?m)^(-|\d+\.) .*(\n +.*)*", "", prose)
+    assert re.findall(r"(?m)^ +\S.*", without_lists) == []
 
 
 def test_the_interpreter_keeps_the_hash_that_its_records_have():
