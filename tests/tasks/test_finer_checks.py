@@ -51,7 +51,7 @@ def test_the_encoder_sees_one_bad_token_column_or_element(where, by, place):
 
 def test_a_complaint_says_what_it_counts():
     problem, inputs, expected = first_call(ENCODER)
-    assert complaint(problem, inputs, 2 * expected, expected).endswith(f" of {len(expected)} tokens fail)")
+    assert complaint(problem, inputs, 2 * expected, expected).endswith("(64 of 64 columns fail)")
 
 
 def test_the_sampler_shows_a_uniform_as_below_one_and_says_where_ranks_start():

@@ -27,6 +27,21 @@ def test_no_line_of_a_paragraph_in_its_statement_is_indented(task):
     assert re.findall(r"(?m)^ +\S.*", without_lists) == []
 
 
+@pytest.mark.parametrize(
+    ("task", "said", "unsaid"),
+    [
+        ("paged-attention", "Integer tensors must be equal.", "The batch is"),
+        ("deltanet-decode", "The batch is 1.", "position"),
+        ("qwen3-generate", "first call is at position 400", "prefill_len"),
+        ("moe-decode", "apart from the choices that the reference adopts", "must be equal."),
+    ],
+)
+def test_a_statement_has_only_the_rules_that_apply_to_its_task(task, said, unsaid):
+    text = statement(load_task(task))
+    assert said in text
+    assert unsaid not in text
+
+
 def test_the_interpreter_keeps_the_hash_that_its_records_have():
     assert (
         load_task(DEFAULT_TASK).sha256 == "ea192cddcb7426e4cab0c815f06b86461ae242f97e1727cb0501b8bc34dc7963"

@@ -74,13 +74,28 @@ def _interface(task: Task) -> str:
     source = "\n\n".join(
         f"def {head}:\n{textwrap.indent(_docstring(doc), '    ')}" for head, doc in functions
     )
-    sizes = f"`cfg` holds {listed(spec.cfg) or 'nothing'}. The batch is {spec.batch}."
-    if task.hook("make_kv_cache"):
-        sizes += (
-            f"\nThe cache starts with {spec.prefill_len} positions and has room for {spec.max_seq}."
-            " Each call adds one,\nand the handle is built again before the room runs out."
-        )
+    sizes = f"`cfg` holds {listed(spec.cfg) or 'nothing'}.{_batch(task)}{_positions(task, arguments)}"
     return f"{_FILES}\nThe tensors that it is given are already on the device.\n\n{fenced(source)}\n\n{sizes}"
+
+
+def _batch(task: Task) -> str:
+    """Nothing for a task that has no use for the batch."""
+    spec = task.spec
+    described = f"{spec.spec_md or spec.model_src} {spec.arg_doc} {spec.step_doc} {spec.contract_md}"
+    return f" The batch is {spec.batch}." if spec.batch != 1 or re.search(r"\bbatch\b", described) else ""
+
+
+def _positions(task: Task, arguments: str) -> str:
+    """A cache need not grow: it may be a recurrent state, whose calls have no position."""
+    spec = task.spec
+    if not task.hook("make_kv_cache"):
+        return ""
+    if not (spec.prefill_len or "position" in arguments):
+        return f"\n`max_seq_len` is {spec.max_seq}, and no handle gets more calls than that."
+    return (
+        f"\nA handle's first call is at position {spec.prefill_len}, and each later call is one position further on."
+        f"\nThe handle is built again before the position reaches `max_seq_len`, which is {spec.max_seq}."
+    )
 
 
 def _module_interface(task: Task) -> str:
@@ -109,9 +124,12 @@ def _docstring(text: str) -> str:
 
 def _checks(task: Task) -> str:
     tol = task.spec.tol
+    but = (
+        ",\napart from the choices that the reference adopts from your answer" if task.hook("follow") else ""
+    )
     near = (
         f"`‖got − expected‖ ≤ {tol:g} · ‖expected‖` in the Frobenius norm. Where huge numbers, such as a mask's,\n"
-        "stand far above the rest, the rest must meet that by themselves too. Integer tensors must be equal."
+        f"stand far above the rest, the rest must meet that by themselves too. Integer tensors must be equal{but}."
     )
     bound = near if tol else "its values are equal."
     return (
@@ -136,8 +154,9 @@ def _reward(task: Task) -> str:
     spec = task.spec
     unfused = f" Unfused, a call is about {spec.unfused_kernels:,} kernels." if spec.unfused_kernels else ""
     return (
-        f"The reward is in {spec.reward_metric}: {spec.reward_work:,.10g} over the median time of"
-        f" {spec.decode_steps} calls, which follow one untimed call on a new handle.\n"
+        f"The reward is in {spec.reward_metric}: a call's work, which counts as {spec.reward_work:,.10g}, divided by"
+        f" its time in seconds.\nThat time is the median of {spec.decode_steps} calls, which follow one untimed call"
+        " on a new handle.\n"
         f"A call is timed from when its inputs can be known until its answer is complete. On a GPU the step is"
         f" queued before that, so its time on the host is free unless it waits for the device.{unfused}{_counted(task)}"
     )
