@@ -32,6 +32,11 @@ def told_apart(one: float, other: float, digits: int) -> tuple[str, str]:
     return f"{one:.{digits}g}", f"{other:.{digits}g}"
 
 
+def if_averaged(count: float) -> str:
+    """What to put after a count for each call that is not a whole number."""
+    return " on average" if count % 1 else ""
+
+
 def beside_limit(error: float, limit: float, remark: str = "") -> str:
     """As in "0.1004, limit 0.1". The two read alike only if they are equal."""
     return f"{told_apart(error, limit, digits=2)[0]}{remark}, limit {told_apart(limit, error, digits=12)[0]}"

@@ -6,6 +6,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from grader.core.record import Launches, Terms
+from grader.core.text import if_averaged, told_apart
 from grader.core.verdict import Failure, Status
 
 Calls = Sequence[Sequence[Launches]]
@@ -45,15 +46,14 @@ def device_us(calls: Calls) -> float | None:
 def check_kernel_count(calls: Calls, limit: float) -> Failure | None:
     if (count := kernels_per_call(calls)) <= limit:
         return None
-    return Failure(Status.GATE, f"{count:g} kernels per call; the limit is {limit:g}")
+    return Failure(Status.GATE, f"{count:g} kernels per call{if_averaged(count)}; the limit is {limit:g}")
 
 
 def check_dominant_share(calls: Calls, least: float) -> Failure | None:
     if (share := dominant_share(calls)) >= least:
         return None
-    return Failure(
-        Status.GATE, f"the longest kernel has {share:.1%} of the kernel time; it needs {least:.0%}"
-    )
+    has, needs = told_apart(100 * share, 100 * least, digits=3)
+    return Failure(Status.GATE, f"the longest kernel has {has}% of the kernel time; it needs {needs}%")
 
 
 def check_host_copies(calls: Calls) -> Failure | None:

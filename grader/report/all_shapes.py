@@ -19,6 +19,8 @@ def all_shapes_verdict(result: AllShapes) -> RenderableType:
         ("task", result.task),
         *((f"shape {record.shape}", _outcome(record)) for record in result.records),
     ]
+    if result.score is not None:
+        rows.append(("score", f"{result.score:.3f}, the mean over the shapes"))
     if result.rate:
         rows.append(
             ("geometric mean", f"{amount(result.rate)} {result.metric}" + ", unranked" * (not result.reward))

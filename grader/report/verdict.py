@@ -8,7 +8,7 @@ from rich.text import Text
 
 from grader.core.record import Record
 from grader.core.task_settings import DEFAULT_SHAPE
-from grader.core.text import amount, bandwidth, beside_limit, duration, printable, told_apart
+from grader.core.text import amount, bandwidth, beside_limit, duration, if_averaged, printable, told_apart
 from grader.core.verdict import Status
 from grader.report.escaping import inline
 
@@ -31,6 +31,13 @@ def verdict(record: Record) -> RenderableType:
             Text(printable(text.rstrip()), style="dim") for text in (last_output, record.traceback) if text
         ]
     return Group(*parts, headline, table)
+
+
+def _error_remark(record: Record) -> str:
+    """An error within its limit must not read as a pass when another check has failed."""
+    if record.status is Status.WRONG and (record.rel_error or 0) <= record.terms.tol:
+        return "; this is the whole answer's error, and another check failed"
+    return ""
 
 
 def _rows(record: Record) -> Iterator[tuple[str, str]]:
@@ -58,9 +65,10 @@ def _rows(record: Record) -> Iterator[tuple[str, str]]:
                 f"{record.hand_over}; an empty call takes {duration(record.empty_call_us)}{hidden}",
             )
     if record.rel_error is not None:
-        yield "error", beside_limit(record.rel_error, terms.tol, " at worst")
+        yield "error", beside_limit(record.rel_error, terms.tol, " at worst") + _error_remark(record)
     if record.kernels_per_call is not None:
-        yield "kernels", f"{record.kernels_per_call:g} per call, limit {terms.max_kernels:g}"
+        count = record.kernels_per_call
+        yield "kernels", f"{count:g} per call{if_averaged(count)}, limit {terms.max_kernels:g}"
     if record.kernels_per_call and record.dominant_share is not None:
         share, least = told_apart(100 * record.dominant_share, 100 * terms.min_dominant_share, digits=3)
         yield "dominant", f"{share}% of kernel time, at least {least}%"

@@ -11,8 +11,13 @@ from rich.console import Console
 
 from grader import store
 from grader.core import paths
+from grader.core.all_shapes import over_all_shapes
+from grader.core.record import Launches
 from grader.core.text import beside_limit
+from grader.core.verdict import Status
+from grader.judge import gates
 from grader.judge.peak_flops import peak_flops
+from grader.report.all_shapes import all_shapes_verdict
 from grader.report.verdict import verdict
 from tests.support.grading import grade_small
 from tests.support.pages import write_affine
@@ -89,15 +94,41 @@ def test_an_error_and_its_limit_read_in_their_true_order(limit, factor):
     assert error == limit or (shown != shown_limit and (shown > shown_limit) == (error > limit))
 
 
-def test_the_verdict_shows_the_score_and_no_figure_rounded_to_its_limit():
-    record = replace(make_record(once_bytes=123e6, shape="long"), rel_error=0.03996, dominant_share=0.95004)
+def printed(renderable):
     console = Console(width=200)
     with console.capture() as captured:
-        console.print(verdict(record))
+        console.print(renderable)
+    return captured.get()
+
+
+def test_the_verdict_shows_the_score_and_no_figure_rounded_to_its_limit():
+    record = replace(make_record(once_bytes=123e6, shape="long"), rel_error=0.03996, dominant_share=0.95004)
     for text in (
         "shape long",
         "0.650; 1 is for a call of 50.0 µs",
         "0.03996 at worst, limit 0.04",
         "95.004%",
     ):
-        assert text in captured.get()
+        assert text in printed(verdict(record))
+
+
+def test_a_small_error_under_a_wrong_verdict_does_not_read_as_a_pass():
+    passed, wrong = (
+        replace(make_record(status=status), rel_error=0.01) for status in (Status.PASS, Status.WRONG)
+    )
+    assert "whole answer's error" in printed(verdict(wrong))
+    assert "whole answer's error" not in printed(verdict(passed))
+
+
+def test_the_verdict_for_all_shapes_shows_the_mean_score():
+    result = over_all_shapes([make_record(), make_record(shape="long", status=Status.WRONG)])
+    assert f"{result.score:.3f}, the mean over the shapes" in printed(all_shapes_verdict(result))
+
+
+def test_a_gate_says_that_a_count_is_an_average_and_tells_a_share_from_its_limit():
+    def kernel(us):
+        return Launches(name="kernel", kind="kernel", count=1, total_us=us, longest_us=us)
+
+    call = [kernel(94.99), kernel(5.01)]
+    assert gates.check_kernel_count([call, call[:1]], 1).reason.startswith("1.5 kernels per call on average;")
+    assert gates.check_dominant_share([call], 0.95).reason.endswith("94.99% of the kernel time; it needs 95%")

@@ -48,14 +48,14 @@ class Examination:
             "the reference leaves its inputs and weights alone": self.read_only,
             "the reference repeats exactly": self.repeats,
             "the reference passes its own checks": self.passes,
-            "zeros fail": self.lazy.zeros,
-            "an input returned as it is fails": self.lazy.unchanged_input,
-            "the last call's answer fails": self.lazy.stale,
-            "the mean of earlier answers fails": self.lazy.mean,
-            "the last call's choices fail, if the task follows any": self.lazy.stale_choices,
-            "resetting the state before every call fails, if there is any": self.lazy.reset_state,
-            "an answer from other weights fails, if there are any": self.lazy.other_weights,
-            "a partly blanked answer fails": self.lazy.blanked,
+            "zeros are refused": self.lazy.zeros,
+            "an unchanged input is refused": self.lazy.unchanged_input,
+            "the last call's answer is refused": self.lazy.stale,
+            "the mean of earlier answers is refused": self.lazy.mean,
+            "the last call's choices are refused, if the task follows any": self.lazy.stale_choices,
+            "resetting the state before every call is refused, if there is any": self.lazy.reset_state,
+            "an answer from other weights is refused, if there are any": self.lazy.other_weights,
+            "a partly blanked answer is refused": self.lazy.blanked,
         }
         for claim, cause_against in claims.items():
             try:

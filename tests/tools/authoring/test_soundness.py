@@ -25,7 +25,7 @@ def failures(task):
         (STEP, "return x.mul_(2)", "apply_affine changes an input"),
         (STEP, 'return x + handle["bias"].mul_(2)', "changes the weights"),
         (STEP, "return x + torch.rand(1) * 1e-4", "apply_affine gives another answer"),
-        (STEP, "return x * 0", "zeros fail: "),
+        (STEP, "return x * 0", "zeros are refused: "),
         (STEP, 'return x * 1e-4 + handle["bias"]', "hardly depends on the inputs"),
         (STEP, "return x * 0 / 0", "gives NaN"),
         (STEP, "return x.nonsense", "apply_affine failed"),

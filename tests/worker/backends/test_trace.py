@@ -43,7 +43,7 @@ def without(events, name):
         ("daemon", 0, None),
         ("three_kernels", 3, "3 kernels per call; the limit is 2"),
         ("graph_of_many", 10, "10 kernels per call; the limit is 2"),
-        ("two_equal_kernels", 2, "the longest kernel has 50.0% of the kernel time; it needs 95%"),
+        ("two_equal_kernels", 2, "the longest kernel has 50% of the kernel time; it needs 95%"),
         ("reads_input_on_host", 1, "a call copies 4096 bytes to the host; the limit is 64"),
     ],
 )
