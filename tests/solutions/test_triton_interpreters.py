@@ -7,6 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from grader.core.solution import read_solution
 from grader.core.task import DEFAULT_TASK
 from grader.emulator import emulate
 from tests.support.grading import grade_small
@@ -82,7 +83,8 @@ def test_dataflow_loads_a_matrix_once_for_matvecs_that_nothing_reads():
 )
 def test_it_is_wrong_without_its_wait(tmp_path, name, wait, without):
     copy = shutil.copytree(FOLDER, tmp_path / "copy")
-    (path,) = [path for path in copy.glob("*.py") if wait in path.read_text()]
+    files = read_solution(copy / f"{name}.py").files
+    (path,) = [copy / file for file, content in files.items() if wait in content.decode()]
     path.write_text(path.read_text().replace(wait, without))
     assert grade_small(copy / f"{name}.py", device="emulator", seed="1").status == "wrong"
 
