@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from benchmarks.in_process import imported_alone
+from grader.core.task import DEFAULT_TASK
 from tests.support import warps
 from tests.support.interpreters import FOLDER, ONE_ROUNDING, imported, sized_task
 from tests.support.programs import HARD
+from tests.support.sm90 import compile_shipped
 
 pytest.importorskip("triton")
 
@@ -52,3 +54,10 @@ def test_the_plan_and_the_buffers_fit_in_shared_memory_at_every_size_that_is_tak
         )
         assert shape.shared_kib <= 227 and shape.buffers >= 12 and at.read_in >= 0
         assert at.results % 16 == at.done % 8 == at.arrived % 8 == 0
+
+
+@pytest.mark.triton
+def test_the_compiler_keeps_the_loaders_lanes_together():
+    """Copied into two branches, a warp's instruction is still right, but takes many times as long."""
+    (kernel,) = compile_shipped(DEFAULT_TASK, "gluon_rows")
+    assert kernel.sass.count("REDUX.MAX") == 1
