@@ -25,6 +25,8 @@ def build_interpreter(
 
 
 def run_program(handle: Handle, x0: Tensor, program: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():  # it would spend minutes on each program, and never meet that one again
+        return torch.compiler.disable(run_program)(handle, x0, program)
     bank, eps = handle
     slots = [x0]
     for op, src0, src1, matrix in program.tolist():
