@@ -8,9 +8,10 @@ import sys
 import tempfile
 import time
 
+from benchmarks.suite_check import single_launch_solutions
 from grader.core.options import Options, silent
 from grader.core.task import shipped_tasks
-from grader.judge.job import Job, make_job, shipped_for
+from grader.judge.job import Job, make_job
 
 
 def seconds_to_check(job: Job) -> float:
@@ -24,11 +25,10 @@ def seconds_to_check(job: Job) -> float:
 def main(tasks: list[str]) -> None:
     print(f"{'task':34}{'solution':20}{'cold, s':>8}{'warm, s':>9}")
     for task in tasks or shipped_tasks():
-        for solution in shipped_for(task, "emulator"):
-            if solution.has_gpu_kernels:
-                job = make_job(solution, Options(task=task, device="emulator"))
-                cold, warm = seconds_to_check(job), seconds_to_check(job)
-                print(f"{task:34}{solution.name:20}{cold:8.1f}{warm:9.3f}", flush=True)
+        for name in single_launch_solutions(task):
+            job = make_job(name, Options(task=task, device="emulator"))
+            cold, warm = seconds_to_check(job), seconds_to_check(job)
+            print(f"{task:34}{name:20}{cold:8.1f}{warm:9.3f}", flush=True)
 
 
 if __name__ == "__main__":
