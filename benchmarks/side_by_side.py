@@ -72,7 +72,8 @@ def _let_time_in_turn(asking: list[Command], running: list[Command]) -> None:
     others = [psutil.Process(command.process.pid) for command in running if command not in asking]
     workers = set(psutil.Process().children(recursive=True)).difference(others)
     for command in asking:
-        workers -= {(judge := psutil.Process(command.process.pid)), *judge.children(recursive=True)}
+        judge = psutil.Process(command.process.pid)
+        workers -= {judge, *judge.children(recursive=True)}
     try:
         _signal(workers, signal.SIGSTOP)
         time.sleep(
