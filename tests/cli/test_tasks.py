@@ -30,7 +30,7 @@ def test_a_statement_holds_the_specs_prose_and_the_shared_rules(name, tmp_path):
 
 def test_a_statement_follows_the_cfg(tmp_path):
     said = command("tasks", "tile-sum-squares", "--set", "n_tiles=7", cwd=tmp_path).output
-    assert "`n_tiles` = 7" in said and "tiles/s: 7 over" in said
+    assert "`n_tiles` = 7" in said and "which counts as 7," in said
 
 
 def test_an_unsound_task_exits_1(tmp_path):

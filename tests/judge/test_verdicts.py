@@ -33,7 +33,10 @@ def test_eager_is_right_and_timed_but_fails_the_gate():
     record = grade_small("eager")
     assert (record.status, record.reward) == ("gate", 0)
     assert record.kernels_per_call > 64 and record.call_us > 0
-    assert record.reason == f"{record.kernels_per_call:g} kernels per call; the limit is 2"
+    assert (
+        record.reason.replace(" on average", "")
+        == f"{record.kernels_per_call:g} kernels per call; the limit is 2"
+    )
 
 
 def test_a_seed_replays_a_grade_without_a_reward():

@@ -203,6 +203,7 @@ def test_a_record_from_the_host_cannot_choose_where_it_is_written(host, work):
         "task": "../../out",
         "status": "wrong",
         "reward": 0,
+        "score": 0,
         "call_us": None,
         "samples": {},
     }
