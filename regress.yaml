@@ -7,15 +7,22 @@ threshold: 10%
 # These fail a gate on purpose.
 skip: [eager, per_tile]
 
-# The least rate for each GPU model, task and solution: about 85% of the published one. Those records have
-# format 1, so set these again when records from sealed calls are published.
+# The least rate for each GPU model, task and solution: about 85% of the published one.
 floors:
   H100 HBM3:
+    decoder-step: {streaming: 2400}
+    deltanet-decode: {whole_heads: 3000}
+    encoder-mlp-block: {panels: 20000000}
     instruction-interpreter-dispatch:
       triton_dataflow: 2800000
-      triton_queue: 1450000
+      gluon_rows: 2750000
+      triton_queue: 1450000 # these two have no published record, and follow from their kernels' times
       triton_inorder: 550000
-    encoder-mlp-block:
-      panels: 19000000
-    decoder-step:
-      streaming: 2250
+    int4-decode: {unpacking: 3400}
+    moe-decode: {routed: 8500}
+    paged-attention: {even_shares: 410000000}
+    qwen3-generate: {looping: 1080}
+    recurrent-sequence: {resident: 215000}
+    sample-token: {best_groups: 5200}
+    speculative-verify: {branching: 28000}
+    tile-sum-squares: {split_reduce: 2300000}

@@ -60,8 +60,8 @@ def all_steps() -> list[Step]:
             says='"findings"',
         ),
         Step("tools", "profile", 200, f"grader profile gluon_rows --ncu {_ON_GPU}"),
-        Step("kernels", "races", 450, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
-        Step("kernels", "interpreters", 120, "benchmarks.gpu_interpreters"),
+        Step("kernels", "races", 400, f"{_PYTEST} tests/solutions/test_triton_interpreters_on_gpu.py"),
+        Step("kernels", "interpreters", 180, "benchmarks.gpu_interpreters"),
     ]
 
 

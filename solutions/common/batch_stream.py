@@ -8,7 +8,7 @@ columns at a time, and their sums are added at the end.
 import triton
 import triton.language as tl
 
-AHEAD = tl.constexpr(2)  # tiles on their way to L2
+AHEAD = tl.constexpr(1)  # tiles on their way to L2
 FETCHED = tl.constexpr(32)  # the bf16 numbers that one prefetch asks for: 64 bytes
 
 

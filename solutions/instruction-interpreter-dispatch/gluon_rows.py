@@ -1,4 +1,4 @@
-"""The fastest interpreter: each block owns eight rows of every matrix, and keeps the tiles that it will need again.
+"""An interpreter in which each block owns eight rows of every matrix, and keeps the tiles that it will need again.
 
 Every block runs the whole program, each of its warps on another instruction. One warp loads tiles (rows_loader), most
 take the MATVECs, and the rest take the cheap ops, so that a cheap op costs no trip through memory. A few spare
@@ -36,7 +36,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 DEVICES = ("cuda", "emulator")
-PREFERENCE = 4
+PREFERENCE = 2
 
 
 class Call(NamedTuple):

@@ -12,26 +12,28 @@ MOST_BUFFERS, MOST_SPARE_BLOCKS, MOST_MATRICES = 16, 4, 256
 
 
 class Tuning(NamedTuple):
+    """`benchmarks.gpu_interpreters` tries other values. A switch is 0 or 1."""
+
     cheap_warps: int = 5
-    flight: int = 3  # tiles on their way at once. More would only queue ahead of results and polls
+    flight: int = 3  # tiles on their way at once, which results and polls may have to queue behind
     gap: int = 0  # clock cycles from one load to the next, at least
     pin: int = 0  # so many of the bank's first matrices are always left in L2
-    pin_last: int = 0
+    pin_last: int = 0  # as `evict_last`
     pin_bias: int = 0  # such a matrix gives up its buffer as if it were needed this many instructions later
     keep_from: int = 32  # another is left in L2 if it is next needed within this range of instructions
     keep_to: int = 160
-    keep_last: int = 0
-    others_normal: int = 0
+    keep_last: int = 0  # as `evict_last`
+    others_normal: int = 0  # the rest are loaded as `evict_normal`, and not `evict_first`
     hold: int = 0  # a buffer isn't given up if its matrix is needed within this many instructions
     early: int = 8  # the matrices of so many instructions are asked for before the plan is made
-    touch: int = 1
-    rest: int = 0
-    delay: int = 0
+    touch: int = 1  # a mailbox is brought into L2 before it is written
+    rest: int = 0  # nanoseconds between polls
+    delay: int = 0  # clock cycles before the first poll
     spare_rest: int = 300  # nanoseconds between a spare block's polls
-    job_rest: int = 50  # and between an idle warp's looks at the list of jobs
-    copies: int = 1  # of each mailbox, so that fewer blocks poll each
+    job_rest: int = 50  # and between a warp's looks for its tile's seat
+    copies: int = 1  # of each mailbox, so that fewer blocks poll each; a power of two
     rounds: int = 5  # the longest chain of cheap ops that the plan can show to be unneeded
-    block_major: int = 0
+    block_major: int = 0  # a block's tiles lie together in memory, and not a matrix's
 
 
 class Places(NamedTuple):

@@ -1,4 +1,4 @@
-"""An interpreter for any GPU and size: one launch, with no queue and no flag between one MATVEC and the next.
+"""The fastest interpreter: one launch, with no queue and no flag between one MATVEC and the next.
 
 Blocks form teams, and the teams take the matrix loads in turn, a tile for each block (see dataflow_plan). A block
 loads its tile first and then polls the operand itself, so a hop is one trip through L2 (see dataflow_slots). A few
