@@ -141,10 +141,11 @@ def _own_folders(task_file: Path) -> list[Path]:
 def spec_module() -> ModuleType:
     """Our `spec`, loaded by its path: a user's own spec.py may come first on the import path."""
     ours = paths.PACKAGE.parent / "spec.py"
-    imported = sys.modules.get("spec")
-    if imported and Path(imported.__file__ or "").resolve() == ours:
-        return imported
-    return import_file("megaspec_spec" if imported else "spec", ours)
+    with _importing:  # a module is listed before it has run, and another thread may be running it
+        imported = sys.modules.get("megaspec_spec") or sys.modules.get("spec")
+        if imported and Path(imported.__file__ or "").resolve() == ours:
+            return imported
+        return import_file("megaspec_spec" if imported else "spec", ours)
 
 
 @contextmanager

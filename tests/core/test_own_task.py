@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -133,3 +135,15 @@ def test_a_model_that_fails_when_called_is_an_error_that_names_the_function(tmp_
     record = grade_small(solution, task=path)
     assert record.status == "error"
     assert named in record.reason
+
+
+def test_threads_that_load_the_first_tasks_together_never_see_a_half_imported_module():
+    code = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from grader.core.task_files import spec_module
+sys.setswitchinterval(1e-6)
+with ThreadPoolExecutor(8) as pool:
+    print(set(pool.map(lambda _: hasattr(spec_module(), "defined_names"), range(64))))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "{True}\n"
