@@ -1,7 +1,7 @@
 # What `make regress` holds the solutions to. docs/comparing.md describes each key.
 
 # Move this forward once a solution has got faster, so that the gain is held.
-baseline: 30568b0d1922587165417f87708d0b4c1870e366
+baseline: 2cb49d5345c8c1b72eda8b8838f2373e024ff0c2
 threshold: 10%
 
 # These fail a gate on purpose.
