@@ -76,9 +76,8 @@ def _let_time_in_turn(asking: list[Command], running: list[Command]) -> None:
         workers -= {judge, *judge.children(recursive=True)}
     try:
         _signal(workers, signal.SIGSTOP)
-        time.sleep(
-            1.5 * QUEUE_SECONDS
-        )  # each judge releases its key, so that no kernel is left waiting for one
+        # Each judge releases its key, so that no kernel is left waiting for one.
+        time.sleep(1.5 * QUEUE_SECONDS)
         _signal(others, signal.SIGSTOP)
         for command in asking:
             command.let_time()

@@ -42,9 +42,8 @@ class Binary(msgspec.Struct, frozen=True):
     threads: int
     shared_bytes: int
     scratch_pointers: int  # parameters that Triton adds after the kernel's own; these kernels use none
-    starts_early: bool = (
-        False  # it may be launched before the kernel ahead of it ends, and waits for that itself
-    )
+    # It may be launched before the kernel ahead of it ends, and waits for that itself.
+    starts_early: bool = False
 
 
 def new_key() -> bytes:

@@ -45,8 +45,13 @@ def _wrong(where: str, cause: str) -> Failure:
     return Failure(Status.WRONG, f"answer{where}: {cause}" if where else cause)
 
 
+def is_dense(part: Tensor) -> bool:
+    """Whether its memory holds its values in order."""
+    return part.is_contiguous() and not (part.is_conj() or part.is_neg())
+
+
 def dense(part: Tensor) -> Tensor:
-    """The tensor itself if its memory holds its values in order; else a copy that does."""
-    if part.is_contiguous() and not (part.is_conj() or part.is_neg()):
+    """The tensor itself if it is dense; else a copy that is."""
+    if is_dense(part):
         return part
     return torch.empty(part.shape, dtype=part.dtype).copy_(part.detach())

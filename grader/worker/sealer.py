@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from grader.wire import sealing
+from grader.worker.answers import is_dense
 
 _ECHO_BLOCKS = 16  # few enough for a cooperative launch on any GPU
 
@@ -19,10 +20,9 @@ class Launch(Protocol):
 
 def can_seal_in_place(number: int, part: Tensor) -> bool:
     """Whether the seal kernel can read an answer's tensor itself: as whole words that hold its values in order."""
-    is_dense = part.is_contiguous() and not (part.is_conj() or part.is_neg())
     return (
         number < sealing.SOURCES
-        and is_dense
+        and is_dense(part)
         and part.nbytes > 0
         and part.nbytes % 4 == part.data_ptr() % 4 == 0
     )
