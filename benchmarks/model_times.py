@@ -31,13 +31,14 @@ from grader.emulator.fake_gpu import H100
 from grader.emulator.timing.cards import FITTED, Card
 from grader.emulator.timing.timer import Timer
 from grader.judge.problem import Problem
-from grader.task import DEFAULT_TASK, load_task
+from grader.task import DEFAULT_TASK, Task, load_task
 from grader.wire.tensors import map_tensors
 
 FIGURES = paths.RUNS / "model_times.jsonl"
 FORMAT_1 = "b5aca97"  # the commit that has the sources of those records
 STEP = 1.5  # by which a constant is raised, for its slope
 PEAK_FLOPS = 989e12
+COLD_BYTES = 4 * H100.L2_cache_size  # a call that reads more finds nothing of the last one in L2
 # What only repeats is cut short, for the slopes.
 _SHORTER = {"recurrent-sequence": {"n_steps": 32}, "qwen3-generate": {"n_tokens": 1}}
 _SHORTER |= {task: {"n_layers": 2} for task in ("decoder-step", "int4-decode")}
@@ -101,21 +102,20 @@ def unpacked(record: Record, folder: Path) -> Path:
     return folder / solution.entry
 
 
-def kernel_times(case: Case, cards: list[Card]) -> list[KernelTime]:
-    """Each card times the same call, with L2 as another call has left it, if that can matter."""
-    record, times = case.record, []
-    problem = Problem(load_task(record.task, shape=record.shape, settings=case.cfg), seed=b"model")
+def kernel_times(
+    task: Task, entry: Path, cards: list[Card], is_cold: bool, tuning: Mapping[str, Any] = {}
+) -> list[KernelTime]:
+    """Each card times the same call, with L2 as another call has left it unless the call `is_cold`."""
+    problem, times = Problem(task, seed=b"model"), []
     spec, given = problem.spec, (problem.weights, problem.kv_cache)
-    is_cold = (record.once_bytes or 0) > 4 * H100.L2_cache_size
     calls = [problem.inputs(turn) for turn in problem.turns(1 if is_cold else 2)]
     with (
-        tempfile.TemporaryDirectory() as folder,
-        imported_alone(unpacked(record, Path(folder))) as module,
+        imported_alone(entry) as module,
         torch.no_grad(),
         emulate(0, sms=H100.multi_processor_count) as emulation,
     ):
-        if case.tuning:
-            vars(module)["Tuning"] = partial(module.Tuning, **case.tuning)
+        if tuning:
+            vars(module)["Tuning"] = partial(module.Tuning, **tuning)
         build, step = getattr(module, spec.entry_build), getattr(module, spec.entry_step)
         handle = build(*map_tensors(torch.Tensor.cuda, given), dict(spec.cfg), spec.max_seq)
         for card in cards:
@@ -127,16 +127,26 @@ def kernel_times(case: Case, cards: list[Card]) -> list[KernelTime]:
     return times
 
 
+def times_of(case: Case, cards: list[Card]) -> list[KernelTime]:
+    record = case.record
+    task, is_cold = (
+        load_task(record.task, shape=record.shape, settings=case.cfg),
+        (record.once_bytes or 0) > COLD_BYTES,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        return kernel_times(task, unpacked(record, Path(folder)), cards, is_cold, case.tuning)
+
+
 def figures_of(case: Case, card: Card, with_slopes: bool) -> Figures:
     record, is_setting, slopes = case.record, bool(case.tuning or case.cfg), {}
     shorter = _SHORTER.get(record.task, {})
     if with_slopes and not is_setting:
         cards = [card, *(replace(card, **{name: getattr(card, name) * STEP}) for name in FITTED)]
-        base, *raised = kernel_times(case._replace(cfg=shorter), cards)
+        base, *raised = times_of(case._replace(cfg=shorter), cards)
         slopes = {
             name: (each.us / base.us - 1) / (STEP - 1) for name, each in zip(FITTED, raised, strict=True)
         }
-    found = base if slopes and not shorter else kernel_times(case, [card])[0]
+    found = base if slopes and not shorter else times_of(case, [card])[0]
     print(
         *(f"{cause} {us:.0f}," for cause, us in found.by_cause.items()),
         f"DRAM {found.dram_bytes / 1e6:.0f} MB",
