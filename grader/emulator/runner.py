@@ -167,6 +167,7 @@ class _Run:
         ):
             raise Unsupported(f"{launch.kernel.name} needs more threads or memory than a block can have")
         m.sms, m.warp_count = sms, launch.warps
+        m.stores_copies = launch.kernel.module.language != "cuda"
         for axis in range(3):
             m.grid[axis], m.threads[axis] = launch.grid[axis], launch.threads[axis]
         self._sites, self._constants = program.sites.copy(), aligned_zeros(len(program.constants) + 2 * ROW)

@@ -277,8 +277,8 @@ def _check_write(m: Machine, warp: Warp, site: Site, other: Mark, conflict: int,
     is_strong = m.sites[other.site].traits & Trait.STRONG != 0
     if conflict == Conflict.WRITE_LOAD:
         _suspect(m, conflict, other, other)
-    elif in_shared and other.site == site.number:
-        return  # Triton has every copy of a number stored, though the copies may differ in their last bits
+    elif m.stores_copies and in_shared and other.site == site.number:
+        return
     elif not (site.traits & Trait.STEERS or (is_strong and site.traits & Trait.STRONG)):
         _report(m, conflict, other)
 

@@ -379,6 +379,7 @@ class Machine(Struct):
     # The launch
     grid: Annotated[Array[int], Inline(3)]
     threads: Annotated[Array[int], Inline(3)]
+    stores_copies: bool  # Triton has each warp store its copy of a number, and their last bits may differ
     block_count: int
     skipped: int  # this many blocks in the middle of the grid are left out
     warp_count: int

@@ -56,6 +56,8 @@ def test_bugs_within_a_block_are_found_with_their_lines(gpu, capfd):
             run(between_warps_or_lanes)
     with pytest.raises(KernelFault, match=r"assertion `bug != 6`, at kernels.cu:15"):
         run(6)
+    with pytest.raises(Race, match=r"write different values to one address at kernels.cu:6 "):
+        run(7)
 
 
 @needs_nvcc

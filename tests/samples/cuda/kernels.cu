@@ -3,7 +3,7 @@
 
 extern "C" __global__ void reverse(float* x, int bug) {
   __shared__ float tile[128];
-  tile[threadIdx.x] = x[threadIdx.x];
+  tile[threadIdx.x % (bug == 7 ? 32 : 128)] = x[threadIdx.x];
   if (bug == 3 && threadIdx.x < 64 || bug == 4 && threadIdx.x % 2) {
     x[threadIdx.x] = 0;
     __syncthreads();  // in a branch
