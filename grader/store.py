@@ -55,7 +55,7 @@ def save(record: Record, folder: Path) -> Path:
         _save_source(solution, folder)
     label = re.sub(r"[^A-Za-z0-9_]+", "-", record.solution)[:60]
     path = folder / record.task / f"{record.created:%Y%m%dT%H%M%S}-{label}-{secrets.token_hex(4)}.json"
-    _write_whole(path, to_json(record) + b"\n")
+    paths.write_whole(path, to_json(record) + b"\n")
     return path
 
 
@@ -65,20 +65,7 @@ def _save_source(solution: Solution, folder: Path) -> None:
     with suppress(NoSource):
         _read_source(path, solution.name)
         return
-    _write_whole(path, source_archive.pack(solution))
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    paths.write_whole(path, source_archive.pack(solution))
 
 
 def load(path: str | Path) -> Record:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import secrets
 import stat
 import tempfile
 from contextlib import suppress
@@ -48,3 +49,17 @@ def _private_folder(shared: Path) -> Path:
         found = folder.lstat()
         if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077:
             return folder
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader finds the old file or the new one, and never a part, even after a crash."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

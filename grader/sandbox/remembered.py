@@ -1,7 +1,6 @@
 """Small results that the judge keeps between grades, in a folder that no worker can read or write."""
 
 import os
-import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -24,7 +23,7 @@ def recall(key: str, kind: type[T]) -> T | None:
         with suppress(OSError):
             os.utime(_folder() / key)
         return msgspec.json.decode((_folder() / key).read_bytes(), type=kind)
-    except (OSError, msgspec.DecodeError):
+    except (OSError, ValueError, msgspec.DecodeError):
         return None
 
 
@@ -34,7 +33,6 @@ def keep(key: str, result: object) -> None:
         return
     with suppress(OSError):  # a cache is never worth a verdict
         (folder := _folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        (partial := folder / secrets.token_hex(8)).write_bytes(encoded)
-        partial.replace(folder / key)
+        paths.write_whole(folder / key, encoded)
         for old in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns)[MAX_RESULTS:]:
             old.unlink()

@@ -2,18 +2,15 @@
 
 import hashlib
 import platform
-import secrets
 import time
-from contextlib import suppress
-from pathlib import Path
 
-from grader.core import paths
+from grader.core.record import Positive
 from grader.host import gpus, machine
 from grader.judge.job import Job
+from grader.sandbox import remembered
 
-LARGE_CALL_BYTES = (
-    32 << 20
-)  # such a grade is long anyway, and its speed depends on the bandwidth of the moment
+# Such a grade is long anyway, and its speed depends on the bandwidth of the moment.
+LARGE_CALL_BYTES = 32 << 20
 KEPT_SECONDS = 3600
 
 
@@ -30,26 +27,16 @@ def of_grade(job: Job, measured: float | None) -> float | None:
         return None
     if not measured:
         return _kept(job, float("inf"))  # it may have grown too old since the worker started
-    with suppress(OSError):  # the next grade then measures again
-        (path := _file(job)).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        (partial := path.with_suffix(f".{secrets.token_hex(4)}")).write_text(f"{measured!r}\n")
-        partial.replace(path)  # other grades may be reading it
+    remembered.keep(_key(job), (time.time(), measured))
     return measured
 
 
 def _kept(job: Job, seconds: float) -> float | None:
-    with suppress(OSError, ValueError):
-        path = _file(job)
-        if 0 <= time.time() - path.stat().st_mtime < seconds and 0 < (kept := float(path.read_text())) < 1e30:
-            return kept
-    return None
+    measured_at, kept = remembered.recall(_key(job), tuple[float, Positive]) or (0, None)
+    return kept if 0 <= time.time() - measured_at < seconds else None
 
 
-def _file(job: Job) -> Path:
-    """Outside the folders that a confined worker may write. Several machines may share one cache."""
+def _key(job: Job) -> str:
+    """Several machines may share one cache."""
     device = gpus.chosen(job.gpu) if job.device == "cuda" else (machine.cpu_name(), machine.cores())
-    return (
-        paths.cache_home()
-        / "bandwidth"
-        / hashlib.sha256(repr((platform.node(), device)).encode()).hexdigest()[:16]
-    )
+    return "bandwidth-" + hashlib.sha256(repr((platform.node(), device)).encode()).hexdigest()[:16]

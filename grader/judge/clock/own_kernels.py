@@ -7,23 +7,21 @@ threads share its environment. So a short-lived child of the judge compiles, wit
 import hashlib
 import importlib.util
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from grader.core import paths
+from grader.sandbox import remembered
 from grader.wire.sealing import Binary
 
 _SOURCES = (paths.PACKAGE / "wire/sealing.py", paths.PACKAGE / "wire/sealing_kernels.py", Path(__file__))
 _KEPT_VARIABLES = ("PATH", "HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "CONDA_PREFIX")
 _COMPILE_SECONDS = 300
-_CHECKSUM_BYTES = 32
 # Imports from this very package, whatever else is called `grader`, and skips its `__init__`.
 _BOOT = """
 import sys, types
@@ -37,12 +35,13 @@ _lock = threading.Lock()
 
 def compiled_for(capability: tuple[int, int]) -> dict[str, Binary]:
     """The kernels by name. Raises if Triton is missing, or can't compile them for this GPU."""
-    path = paths.cache_home() / "kernels" / f"sm{capability[0]}{capability[1]}-{_fingerprint()}"
+    key = f"kernels-sm{capability[0]}{capability[1]}-{_fingerprint()}"
     with _lock:
-        encoded = _read(path)
-        if encoded is None:
+        # A damaged cubin could still decode, and even load, so a checksum is kept with it.
+        checksum, encoded = remembered.recall(key, tuple[str, bytes]) or ("", b"")
+        if hashlib.sha256(encoded).hexdigest() != checksum:
             encoded = _compile(capability)
-            _keep(path, encoded)
+            remembered.keep(key, (hashlib.sha256(encoded).hexdigest(), encoded))
     return msgspec.msgpack.decode(encoded, type=dict[str, Binary])
 
 
@@ -84,24 +83,3 @@ def _compile(capability: tuple[int, int]) -> bytes:
             reason = child.stderr.decode(errors="replace").strip()[-500:] or f"exit status {child.returncode}"
             raise RuntimeError(f"Triton can't compile the grader's own kernels for {capability}: {reason}")
         return result.read_bytes()
-
-
-def _read(path: Path) -> bytes | None:
-    """A damaged cubin could still decode, and even load, so the file starts with a checksum."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    checksum, encoded = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-    return encoded if hashlib.sha256(encoded).digest() == checksum else None
-
-
-def _keep(path: Path, encoded: bytes) -> None:
-    partial = path.with_suffix(f".{secrets.token_hex(4)}.partial")
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(hashlib.sha256(encoded).digest() + encoded)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)

@@ -121,7 +121,8 @@ def test_tritons_variables_change_nothing_and_no_c_compiler_is_needed(compile_he
     for name in ("PATH", "HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path))
     assert own_kernels.compiled_for(H100) == expected
-    assert [path.parent for path in tmp_path.rglob("*") if path.is_file()] == [tmp_path / "megaspec/kernels"]
+    (kept,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    assert kept.parent == tmp_path / "megaspec/remembered"
 
     later_grade = (
         "import sys; from grader.judge.clock import own_kernels; own_kernels._compile = None;"
@@ -156,10 +157,17 @@ def test_another_gpu_source_or_triton_is_compiled_afresh(compiles, tmp_path, mon
     assert len(compiles) == len(cases)
 
 
-@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old.replace(b"cubin", b"cabin")])
+def with_another_cubin(old):
+    checksum, encoded = msgspec.json.decode(old, type=tuple[str, bytes])
+    return msgspec.json.encode((checksum, encoded.replace(b"cubin", b"cabin")))
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda old: b"", lambda old: old[:5] + b"\xff" + old[6:], with_another_cubin]
+)
 def test_a_damaged_cache_costs_one_compile(compiles, damage):
     own_kernels.compiled_for(H100)
-    (path,) = (paths.cache_home() / "kernels").iterdir()
+    (path,) = (paths.cache_home() / "remembered").iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert own_kernels.compiled_for(H100) == own_kernels.compiled_for(H100) == FAKE
     assert len(compiles) == 2

@@ -1,7 +1,8 @@
 """A record's score, and the bandwidth that it rests on."""
 
 import json
-import os
+import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,12 +12,12 @@ from rich.console import Console
 
 import grader
 from grader import store
-from grader.core import paths
 from grader.core.record import Launches
 from grader.core.text import beside_limit
 from grader.core.tool_results.all_shapes import over_all_shapes
 from grader.core.verdict import Status
 from grader.judge.checks import gates
+from grader.judge.clock import bandwidth
 from grader.judge.clock.peak_flops import peak_flops
 from grader.report.grade.all_shapes import all_shapes_verdict
 from grader.report.grade.verdict import verdict
@@ -98,7 +99,7 @@ def test_a_daemon_is_the_longest_kernel_only_if_the_call_waits_for_it():
     assert gates.library_kernel(calls, [False], gates.Times([200], 10)) == "torch's"
 
 
-def test_small_grades_share_one_measure_of_the_bandwidth_until_it_is_old(tmp_path):
+def test_small_grades_share_one_measure_of_the_bandwidth_until_it_is_old(tmp_path, monkeypatch):
     task, solution = write_affine(tmp_path)
     task.write_text(task.read_text().replace('"bytes": 4 *', '"bytes": 400 *'))
     first = grade_small(solution, task=task)
@@ -110,8 +111,8 @@ def test_small_grades_share_one_measure_of_the_bandwidth_until_it_is_old(tmp_pat
     second = grade_small("eager", task=task, set=["rows=8"])
     assert (second.read_bandwidth, second.size) == (first.read_bandwidth, None)
     assert (first.is_baseline, second.is_baseline) == (False, True)
-    for kept in (paths.cache_home() / "bandwidth").iterdir():
-        os.utime(kept, (0, 0))
+    later = time.time() + bandwidth.KEPT_SECONDS
+    monkeypatch.setattr(bandwidth, "time", SimpleNamespace(time=lambda: later))
     assert grade_small(solution, task=task).read_bandwidth not in (None, first.read_bandwidth)
 
 
