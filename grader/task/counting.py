@@ -13,7 +13,7 @@ from torch.utils.flop_counter import flop_registry
 
 from grader.task.hooks import Hooks
 from grader.task.modules.small import Shapes
-from grader.task.shapes_only import NeedsValues, ShapesOnly
+from grader.task.shapes_only import META, NeedsValues, ShapesOnly, depends_on_values
 from grader.task.torch_modes import EagerDispatchMode, OnCpu
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ MAX_OPERATORS = 200_000  # in the build or the call; counting them takes about t
 # These read only as much of their first argument as they return.
 _GATHERS = (aten.embedding, aten.index, aten.index_select, aten.gather)
 _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+# A module may take its constants from these, so short ones keep their values.
+_RANGES = (aten.arange, aten.linspace, aten.lift_fresh)
+_MAX_RANGE = 1 << 16
 
 
 class Count(NamedTuple):
@@ -93,12 +96,22 @@ class _Counter(EagerDispatchMode):
         if self._operators > MAX_OPERATORS:
             raise MemoryError("the reference is too long to be counted")
         given = _tensors((args, kwargs := kwargs or {}))
-        result = self._meta.run(func, args, kwargs, given) if self._meta else func(*args, **kwargs)
+        result = self._run(func, args, kwargs, given)
         if not func.is_view:
             self._note(func, given, _tensors(result))
             if formula := FLOP_FORMULAS.get(func.overloadpacket):
                 self.flops += formula(*args, **kwargs, out_val=result)
         return result
+
+    def _run(self, func: Any, args: Any, kwargs: dict[str, Any], given: list[Tensor]) -> Any:
+        if not self._meta or _is_constant(func, args, kwargs, given):
+            return func(*args, **kwargs)
+        try:
+            return self._meta.result(func, args, kwargs)
+        except Exception as error:
+            if isinstance(error, NotImplementedError) or depends_on_values(func):
+                raise NeedsValues from error
+            raise
 
     def _note(self, func: Any, given: list[Tensor], results: list[Tensor]) -> None:
         for place, tensor in enumerate(given):
@@ -129,6 +142,14 @@ class _FirstStepOnly(TorchFunctionMode):
         first, *states = func(sequence.clone().narrow(axis, 0, 1), *args[1:])
         self._counter.flops += (self._counter.flops - before) * (sequence.shape[axis] - 1)
         return torch.cat([first] * sequence.shape[axis], axis), *states
+
+
+def _is_constant(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> bool:
+    """Whether it makes a short range or a literal, or works on nothing else."""
+    if tensors:
+        return kwargs.get("device") != META and not any(tensor.is_meta for tensor in tensors)
+    numbers = (each for each in args if isinstance(each, int | float))
+    return func.overloadpacket in _RANGES and max(map(abs, numbers)) <= _MAX_RANGE
 
 
 def _tensors(nest: Any) -> list[Tensor]:

@@ -1,63 +1,70 @@
-"""Run torch's operators on the meta device, whose tensors have shapes and no values."""
+"""Find what a torch operator returns without running it: on the meta device, whose tensors have no values.
 
+Counting a task's cost, a dry run and capturing a graph all do that here.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils import _pytree as pytree
+from torch import Tag, Tensor
+from torch.utils._pytree import tree_map_only
 
 META = torch.device("meta")
-# A module may take its constants from these, so short ones keep their values.
-_RANGES = (torch.ops.aten.arange, torch.ops.aten.linspace, torch.ops.aten.lift_fresh)
-_MAX_RANGE = 1 << 16
-_NEEDING_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 class NeedsValues(Exception):
-    """What an operator returns depends on the values in its tensors."""
+    """The code can't be followed without the values in its tensors."""
+
+
+def depends_on_values(func: Any) -> bool:
+    """Whether the values decide an operator's shapes, or the number that it returns."""
+    return Tag.data_dependent_output in func.tags or Tag.dynamic_output_shape in func.tags
+
+
+def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """An operator's result, whose new tensors are on the meta device. An argument that it returns is itself."""
+    originals: dict[int, Tensor] = {}
+
+    def to_meta(tensor: Tensor) -> Tensor:
+        originals[id(meta := tensor if tensor.is_meta else _meta_like(tensor))] = tensor
+        return meta
+
+    args, kwargs = tree_map_only(Tensor, to_meta, (args, kwargs))
+    taken = {each.name for each in func._schema.arguments if each.kwarg_only}
+    kwargs |= {name: value for name, value in (("device", META), ("generator", None)) if name in taken}
+    return tree_map_only(Tensor, lambda each: originals.get(id(each), each), func(*args, **kwargs))
 
 
 class ShapesOnly:
-    """It remembers each result's form, since torch takes up to a millisecond to work one out, and loops repeat them."""
+    """Remembers each result's form, since torch takes up to a millisecond to work one out, and loops repeat them."""
 
-    def __init__(self) -> None:
-        self._forms: dict[str, tuple[Any, ...]] = {}
+    def __init__(self, work_out: Callable[[Any, Any, dict[str, Any]], Any] = on_meta) -> None:
+        self._work_out = work_out
+        self._results: dict[Any, Any] = {}
 
-    def run(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
-        """`tensors` are those among the arguments."""
-        if _is_constant(func, args, kwargs, tensors):
-            return func(*args, **kwargs)
-        if not all(tensor.is_meta for tensor in tensors):
-            args, kwargs = pytree.tree_map_only(Tensor, lambda tensor: tensor.to(META), (args, kwargs))
-        kwargs = {
-            name: {"device": META, "generator": None}.get(name, value) for name, value in kwargs.items()
-        }
-        try:
-            return func(*args, **kwargs) if func.is_view else self._remembered(func, args, kwargs)
-        except Exception as error:
-            if isinstance(error, NotImplementedError) or not _NEEDING_VALUES.isdisjoint(func.tags):
-                raise NeedsValues from error
-            raise
-
-    def _remembered(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        key = f"{func} {_form(args)} {_form(list(kwargs.items()))}"
-        if func._schema.is_mutable or key not in self._forms:
-            if isinstance(result := func(*args, **kwargs), Tensor):
-                self._forms[key] = _form(result)
-            return result
-        shape, stride, dtype = self._forms[key]
-        return torch.empty_strided(shape, stride, dtype=dtype, device=META)
+    def result(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func.is_view or func._schema.is_mutable:  # these share their arguments' memory
+            return self._work_out(func, args, kwargs)
+        key = func, _signature(args), _signature([*kwargs.items()])
+        if key in self._results:
+            return _renewed(self._results[key])
+        self._results[key] = _renewed(result := self._work_out(func, args, kwargs))
+        return result
 
 
-def _form(value: Any) -> Any:
+def _meta_like(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
+
+
+def _renewed(result: Any) -> Any:
+    """With tensors of its own, since the caller may reshape them in place, or tell them apart by their storage."""
+    return _meta_like(result) if isinstance(result, Tensor) else tree_map_only(Tensor, _meta_like, result)
+
+
+def _signature(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype
-    return list(map(_form, value)) if isinstance(value, list | tuple) else value
-
-
-def _is_constant(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> bool:
-    """Whether it makes a short range or a literal, or works on nothing else."""
-    if tensors:
-        return kwargs.get("device") != META and not any(tensor.is_meta for tensor in tensors)
-    numbers = (each for each in args if isinstance(each, int | float))
-    return func.overloadpacket in _RANGES and max(map(abs, numbers)) <= _MAX_RANGE
+    if isinstance(value, list | tuple):
+        return tuple(map(_signature, value))
+    return None if isinstance(value, torch.Generator) else repr(value)

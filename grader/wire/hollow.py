@@ -8,7 +8,7 @@ Code that reads an unknown value gets a zero, and has *guessed*.
 import math
 import mmap
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,8 +19,9 @@ import torch
 from torch import Tag, Tensor
 from torch.overrides import TorchFunctionMode
 
+from grader.task.shapes_only import META, NeedsValues, ShapesOnly, depends_on_values, on_meta
 from grader.task.torch_modes import EagerDispatchMode, has_values
-from grader.wire.tensors import extent, leaves, map_tensors
+from grader.wire.tensors import extent, leaves, map_tensors, tensors_in
 
 _ALWAYS_RUN = 1 << 14  # elements
 _MOST_GUESSES, _MOST_GUESSED_ELEMENTS = 5000, 1 << 25
@@ -29,17 +30,12 @@ _MAP_NORESERVE = 0x4000
 _BLANK = {"empty", "empty_strided", "empty_like", "new_empty", "zeros", "zeros_like", "new_zeros"}
 _UNMARKED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "record_stream", "set_"}
 _READS_MEMORY = {"tolist", "numpy", "__array__", "__dlpack__"}  # none of these runs an operator
-_META = torch.device("meta")
 _one_at_a_time = threading.RLock()
-
-
-class NeedsValues(Exception):
-    """The code reads so many unknown values that it is not worth following."""
 
 
 def forget_values(nest: Any) -> None:
     """Of a tensor, or of those in lists and tuples."""
-    for tensor in _tensors_in([nest]):
+    for tensor in tensors_in([nest]):
         tensor.untyped_storage()._unknown = True  # type: ignore[attr-defined]
 
 
@@ -50,7 +46,7 @@ class Hollow(EagerDispatchMode):
         self._largest, self._budget = largest, budget
         self.guesses = self._guessed_elements = 0
         self._active = False
-        self._shapes: dict[Any, Any] = {}
+        self._shapes = ShapesOnly(_on_shapes)
 
     @contextmanager
     def active(self) -> Iterator["Hollow"]:
@@ -80,8 +76,8 @@ class Hollow(EagerDispatchMode):
         if not self._active or operator.touches_no_values:
             return func(*args, **kwargs)
         given = dict(zip(operator.arguments, args, strict=False)) | kwargs
-        tensors = list(_tensors_in(given.values()))
-        if given.get("device") == _META or not all(
+        tensors = list(tensors_in(given.values()))
+        if given.get("device") == META or not all(
             each.is_cpu and each.layout == torch.strided for each in tensors
         ):
             return func(*args, **kwargs)
@@ -89,7 +85,7 @@ class Hollow(EagerDispatchMode):
             with self._on_this_thread(), torch._C.DisableTorchFunction():
                 return func.decompose(*args, **kwargs)
         if operator.makes_blanks:
-            return _blank(self._result_shapes(func, args, kwargs))
+            return _blank(self._shapes.result(func, args, kwargs))
         elements = max([math.prod(given.get("size", ())), *(tensor.numel() for tensor in tensors)])
         if all(map(has_values, tensors)) and self._can_afford(elements):
             return func(*args, **kwargs)
@@ -108,18 +104,11 @@ class Hollow(EagerDispatchMode):
         self._budget -= elements
         return True
 
-    def _result_shapes(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """Remembered, since weights are made in thousands of equal pieces."""
-        key = func, _signature(args), _signature([*kwargs.items()])
-        if key not in self._shapes:
-            self._shapes[key] = _on_shapes(func, args, kwargs)
-        return self._shapes[key]
-
     def _skip(self, func: Any, args: Any, kwargs: Any) -> Any:
         try:
-            shapes = self._result_shapes(func, args, kwargs)
+            shapes = self._shapes.result(func, args, kwargs)
         except RuntimeError as error:
-            if Tag.data_dependent_output in func.tags or Tag.dynamic_output_shape in func.tags:
+            if depends_on_values(func):
                 self._guess((args, kwargs))
             elif not isinstance(error, NotImplementedError):
                 raise
@@ -131,7 +120,7 @@ class Hollow(EagerDispatchMode):
             self.guesses += 1
             self._guessed_elements += sum(tensor.numel() for tensor in unknown)
             if self.guesses > _MOST_GUESSES or self._guessed_elements > _MOST_GUESSED_ELEMENTS:
-                raise NeedsValues
+                raise NeedsValues  # it reads so many that it is not worth following
 
 
 class _NoticeReads(TorchFunctionMode):
@@ -180,22 +169,6 @@ def _operator(func: Any) -> _Operator:
     )
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors_in(value)
-
-
-def _signature(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, list | tuple):
-        return tuple(map(_signature, value))
-    return None if isinstance(value, torch.Generator) else repr(value)
-
-
 def _on_shapes(func: Any, args: Any, kwargs: Any) -> Any:
     """An operator's result on the meta device.
 
@@ -212,14 +185,7 @@ def _on_shapes(func: Any, args: Any, kwargs: Any) -> Any:
         ones = map_tensors(lambda tensor: torch.ones([1] * tensor.ndim, dtype=tensor.dtype), (args, kwargs))
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         return _meta(shape, func(*ones[0], **ones[1]).dtype)
-    args, kwargs = map_tensors(_meta_like, (args, kwargs))
-    if "device" in _operator(func).arguments:
-        kwargs = kwargs | {"device": _META}
-    return func(*args, **kwargs)
-
-
-def _meta_like(tensor: Tensor) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+    return on_meta(func, args, kwargs)
 
 
 def _meta(shape: Any, dtype: torch.dtype) -> Tensor:

@@ -11,7 +11,7 @@ import os
 import pickle
 import tempfile
 from collections import namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -105,6 +105,15 @@ def check_portable(nest: Any) -> None:
 
 def leaves(nest: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(nest) if isinstance(leaf, Tensor)]
+
+
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    """Among an operator's arguments or results, which hold no dict. This is much quicker than `leaves`."""
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
 
 
 def name_of(nest: Any, number: int) -> str:

@@ -33,8 +33,9 @@ from grader.emulator.fake_gpu.stream_order import Written
 from grader.emulator.kernels import Launch
 from grader.emulator.machine import build
 from grader.sm90 import report_of
+from grader.task.shapes_only import NeedsValues
 from grader.wire import protocol, tensors
-from grader.wire.hollow import Hollow, NeedsValues, forget_values
+from grader.wire.hollow import Hollow, forget_values
 from grader.wire.protocol import DryRunResult
 from grader.wire.pulse import Pulse
 from grader.worker.backends.call_time import OperatorCosts

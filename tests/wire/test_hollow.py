@@ -8,8 +8,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from grader.task.shapes_only import NeedsValues
 from grader.task.torch_modes import has_values
-from grader.wire.hollow import Hollow, NeedsValues, forget_values
+from grader.wire.hollow import Hollow, forget_values
 
 STEPS = [
     lambda x: x.t(),

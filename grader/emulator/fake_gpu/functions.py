@@ -14,7 +14,8 @@ from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu.autocast import call_with_autocast
 from grader.emulator.fake_gpu.device import Request, active, current, request
 from grader.emulator.fake_gpu.generators import CudaGenerator
-from grader.emulator.fake_gpu.places import CPU, CUDA, Place, Places, place_named, tensors_in
+from grader.emulator.fake_gpu.places import CPU, CUDA, Place, Places, place_named
+from grader.wire.tensors import tensors_in
 
 _ON_DEVICE = {"is_cuda": True, "is_cpu": False, "device": CUDA}
 _ONE_KERNEL_ON_CUDA = {"rms_norm", "dropout"}  # and several operators on the CPU

@@ -16,10 +16,12 @@ from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu import counting
 from grader.emulator.fake_gpu.counting import OperatorKind
 from grader.emulator.fake_gpu.device import Activity, Device, active, current, request
-from grader.emulator.fake_gpu.places import CPU, Place, place_named, tensors_in
+from grader.emulator.fake_gpu.places import CPU, Place, place_named
 from grader.emulator.fake_gpu.queues import Queue
 from grader.emulator.machine.state import GARBAGE
+from grader.task.shapes_only import on_meta
 from grader.task.torch_modes import ThroughFp32
+from grader.wire.tensors import tensors_in
 
 _MOST_SPOILT_BYTES = 1 << 30
 _Key = torch._C.DispatchKey
@@ -253,19 +255,10 @@ class _Call:
         return number
 
     def _blank_result(self) -> Any:
-        originals = {}
-
-        def to_meta(tensor: Tensor) -> Tensor:
-            meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-            originals[id(meta)] = tensor
-            return meta
-
-        def from_meta(meta: Tensor) -> Tensor:
-            return originals[id(meta)] if id(meta) in originals else torch.zeros_like(meta, device="cpu")
-
-        args, kwargs = pytree.tree_map_only(Tensor, to_meta, (self.args, self.kwargs))
-        kwargs |= {"device": torch.device("meta")} if counting.takes_device(self.operator) else {}
         try:
-            return pytree.tree_map_only(Tensor, from_meta, self.operator(*args, **kwargs))
+            result = on_meta(self.operator, self.args, self.kwargs)
         except NotImplementedError as error:
             raise Unsupported(f"capturing {self.name} in a graph needs a GPU") from error
+        return pytree.tree_map_only(
+            Tensor, lambda each: torch.zeros_like(each, device="cpu") if each.is_meta else each, result
+        )

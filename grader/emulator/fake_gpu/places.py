@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -81,11 +81,3 @@ def place_named(device: Any) -> Place:
     if named.type == "cuda" and named.index:
         raise RuntimeError(f"CUDA error: invalid device ordinal; there is one GPU, so no {named}")
     return Place.DEVICE if named.type == "cuda" else Place.HOST
-
-
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
