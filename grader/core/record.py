@@ -14,7 +14,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from grader.core.solution import Solution
 from grader.core.verdict import Status
 
-Device = Literal["cuda", "cpu", "emulator"]
+DeviceName = Literal["cuda", "cpu", "emulator"]
 HandOverName = Literal["sealed", "plain"]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
@@ -115,7 +115,7 @@ class Record(Struct, frozen=True, kw_only=True, dict=True, tag_field="format", t
     batch: int | None = None
     prefill_len: int | None = None
     max_seq: int | None = None
-    device: Device
+    device: DeviceName
     target_gpu: str | None = None  # the card that the emulator stood for
     skip_fit: bool = False
     status: Status

@@ -16,7 +16,7 @@ from grader.emulator.fake_gpu.device import Device
 from grader.emulator.fake_gpu.stream_order import Written
 from grader.emulator.kernels import Launch
 from grader.emulator.machine.state import Op
-from grader.emulator.runner import Limits, Outcome, Progress, Runner
+from grader.emulator.runner import LaunchProgress, Limits, Outcome, Runner
 from grader.emulator.timing.cards import Card
 from grader.emulator.timing.timer import Timer
 
@@ -38,7 +38,7 @@ class Emulation:
     work: int = 0  # about one for each of a warp's instructions
     call_work: int = 0  # since `begin_call`, without that of tuning
     most_work: float = math.inf  # for a call, or for a trial of a config. Past it, a launch raises OverBudget
-    on_progress: Callable[[Progress], None] = lambda progress: None  # only while a launch does new work
+    on_progress: Callable[[LaunchProgress], None] = lambda progress: None  # only while a launch does new work
     tuning: Tuning = field(default_factory=Tuning)
     notes: dict[str, None] = field(default_factory=dict)  # what the verdict should say
     is_timed: bool = False  # launches run by the clock, and not in a random order

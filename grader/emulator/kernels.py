@@ -16,7 +16,7 @@ from grader.emulator.fake_gpu import Gpu
 from grader.emulator.occupancy import Grid
 from grader.emulator.places import Sources
 from grader.emulator.ptx.builder import UnknownInstruction, number_in
-from grader.emulator.ptx.parse import Function, Place, Scope, Variable, bits_of, parse
+from grader.emulator.ptx.parse import Function, Scope, SourcePlace, Variable, bits_of, parse
 from grader.emulator.ptx.program import Program, decode
 
 Language = Literal["triton", "gluon", "cuda"]
@@ -80,7 +80,7 @@ class Kernel:
     module: Module
     symbol: str
     name: str  # for people
-    deleted_wait: Callable[[], Place | None] = lambda: (
+    deleted_wait: Callable[[], SourcePlace | None] = lambda: (
         None
     )  # a wait in its source that the compiler has dropped
 

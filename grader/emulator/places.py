@@ -4,7 +4,7 @@ import linecache
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from grader.emulator.ptx.parse import Place
+from grader.emulator.ptx.parse import SourcePlace
 
 _BRIEF_TEXT = 60
 
@@ -18,7 +18,7 @@ class Sources:
     )  # where each of the solution's files is now, by that name
     libraries: tuple[str, ...] = ()  # folders whose lines a message leaves out
 
-    def lines(self, place: Place) -> list[tuple[str, str]]:
+    def lines(self, place: SourcePlace) -> list[tuple[str, str]]:
         """The name and text of the solution's own lines, from the innermost."""
         found = [(self.paths.get(PurePath(file).name, file), line) for file, line in place]
         own = [
@@ -28,10 +28,10 @@ class Sources:
         ]
         return own or [("an unknown line", "")]
 
-    def whole(self, place: Place) -> str:
+    def whole(self, place: SourcePlace) -> str:
         return ", called from ".join(f"{name} `{text}`" for name, text in self.lines(place))
 
-    def brief(self, place: Place) -> str:
+    def brief(self, place: SourcePlace) -> str:
         """Short enough for a reason to hold several."""
         (name, text), *callers = self.lines(place)
         text = text if len(text) <= _BRIEF_TEXT else text[:_BRIEF_TEXT] + "…"

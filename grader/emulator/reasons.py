@@ -18,7 +18,7 @@ from grader.emulator.machine.state import (
     Trait,
 )
 from grader.emulator.native.values import LANES, set_bits
-from grader.emulator.ptx.parse import Place
+from grader.emulator.ptx.parse import SourcePlace
 from grader.emulator.regions import Regions
 
 
@@ -108,7 +108,7 @@ def _keeping_in_bounds(m: Machine) -> str:
     return ". Check its offsets and strides, and guard it at the edge"
 
 
-def _place(launch: Launch, site: int) -> Place:
+def _place(launch: Launch, site: int) -> SourcePlace:
     return launch.kernel.program.statements[site].place if site >= 0 else ()
 
 

@@ -49,7 +49,7 @@ _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE
 _RESERVED = {"histories": MOST_BLOCKS * size_of(History), "stack": 4 * STACK_DEPTH, "stage": 3 * STAGE_BYTES}
 
 
-class Progress(NamedTuple):
+class LaunchProgress(NamedTuple):
     """How far a launch has come, in blocks."""
 
     kernel: str
@@ -99,7 +99,7 @@ class Runner:
         reachable: Callable[[], list[UntypedStorage]],
         follows_a_kernel: bool,
         limits: Limits,
-        on_progress: Callable[[Progress], None],
+        on_progress: Callable[[LaunchProgress], None],
         timer: Timer | None = None,
     ) -> Outcome:
         before, self._last = self._last if launch.is_dependent and follows_a_kernel else None, None
@@ -112,7 +112,7 @@ class Runner:
         if timer:
             m.clock, m.takes_turns, m.turn_length = timer.begin(launch, m.seat_count), True, LONG_TURN
         while m.stop != Stop.DONE:
-            progress = Progress(launch.kernel.name, m.block_count, resident, m.finished)
+            progress = LaunchProgress(launch.kernel.name, m.block_count, resident, m.finished)
             if news != (news := m.news):
                 on_progress(progress)
             _check_budget(m, progress, limits.work)
@@ -131,7 +131,7 @@ class Runner:
         )
 
 
-def _check_budget(m: Machine, progress: Progress, budget: float) -> None:
+def _check_budget(m: Machine, progress: LaunchProgress, budget: float) -> None:
     """Once blocks have ended, they show what the rest will take."""
     begun = progress.finished + (m.seat_count if m.takes_turns else 1)
     expected = m.executed * max(1, progress.blocks / begun) if progress.finished else m.executed

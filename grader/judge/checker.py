@@ -19,10 +19,10 @@ from grader.judge.checks.tensor_error import check_tensor, has_nan, relative_err
 from grader.judge.problem import Problem
 from grader.judge.run import Result
 from grader.judge.threads import spread
+from grader.task.hooks import Answer
 from grader.task.modules.source import TRAINING
 from grader.wire import tensors
 
-Answer = Tensor | tuple[Tensor, ...]
 CHECKED_TOGETHER = 20  # at most, since the model may copy them all
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from grader.core.cuda_cpp import has_cuda_cpp
-from grader.core.record import Device
+from grader.core.record import DeviceName
 from grader.core.solution import Baseline, Solution, read_solution, shipped_paths
 from grader.core.verdict import UsageError
 from grader.host import locks, machine, toolchain
@@ -24,7 +24,7 @@ from grader.task.baselines import solution_names, solution_of
 class Job:
     task: Task
     solution: Solution
-    device: Device
+    device: DeviceName
     options: Options
     gpu: str | None = None  # a UUID; else the first that is visible
     must_confine: bool = False
@@ -103,14 +103,14 @@ def starting_up(with_fork_server: bool = True) -> Iterator[None]:
                 gc.enable()
 
 
-def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = None) -> Device:
+def pick_device(solution: Solution, asked: str = "auto", has_gpu: bool | None = None) -> DeviceName:
     """`auto` takes a GPU, else the emulator for GPU code, else the CPU. `has_gpu` is for another machine."""
     if asked != "auto":
-        return cast(Device, asked)
+        return cast(DeviceName, asked)
     has_gpu = machine.has_gpu() if has_gpu is None else has_gpu
     suitable = {"cuda": has_gpu, "emulator": solution.has_gpu_kernels, "cpu": True}
     choices = [device for device, suits in suitable.items() if suits and device in solution.devices]
-    return cast(Device, [*choices, *solution.devices, "cpu"][0])
+    return cast(DeviceName, [*choices, *solution.devices, "cpu"][0])
 
 
 def shipped_for(task: str | Path, device: str = "auto") -> list[Solution]:

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from grader.core.record import ALL_SHAPES, DEFAULT_SHAPE
-from grader.task.settings import mistakes_in_changes
+from grader.task.settings import Cfg, mistakes_in_changes
 
 if TYPE_CHECKING:
     from torch import Generator
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from grader.task.modules.hooks import ModuleHooks
     from spec import MegaSpec
 
-Cfg = dict[str, Any]
-Weights = dict[str, Any]
+WeightNests = dict[str, Any]  # a tensor under each name, or a nest of them
 Inputs = tuple[Any, ...]
 Handle = Any
 Answer = Any
@@ -46,9 +45,9 @@ _REQUIRED = ("make_weights", "make_inputs", "build", "step")
 class Hooks:
     """Each goes by its name in the model, except `build` and `step`, which the spec names."""
 
-    make_weights: "Callable[[Cfg, Generator], Weights]"
+    make_weights: "Callable[[Cfg, Generator], WeightNests]"
     make_inputs: "Callable[[Cfg, int, int, Generator], Inputs]"
-    build: Callable[[Weights, list[Any], Cfg, int], Handle]
+    build: Callable[[WeightNests, list[Any], Cfg, int], Handle]
     step: Callable[..., Answer]  # of the handle and a call's inputs
     make_kv_cache: "Callable[[Cfg, int, int, int, Generator], list[Any]] | None" = None
     cost: Callable[[Cfg, int], dict[str, float]] | None = None
@@ -61,7 +60,7 @@ class Hooks:
     follow: Callable[..., Answer] | None = None  # of the handle, a solution's answer and the inputs
     expected_given: Callable[[Handle, Inputs, Answer], Answer] | None = None
     diagnose: Callable[[Handle, Inputs, Answer, Answer, float], dict[str, str]] | None = None
-    make_probes: "Callable[[Cfg, Generator], tuple[Weights, dict[str, Inputs]]] | None" = None
+    make_probes: "Callable[[Cfg, Generator], tuple[WeightNests, dict[str, Inputs]]] | None" = None
     check_probe: Callable[[Handle, str, Inputs, Answer], Complaint] | None = None
     SMALL: Cfg | Callable[[Cfg], Cfg] | None = None
     SHAPES: dict[str, Cfg] = field(default_factory=dict)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from spec import MegaSpec
 
 SETTABLE_FIELDS = ("batch", "prefill_len", "max_seq")
+Cfg = dict[str, Any]
 Settings = Mapping[str, Any] | Iterable[str]
 
 

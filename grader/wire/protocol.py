@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from grader.core.modelled_call import CallTime
-from grader.core.record import Device, Launches, Positive, is_confined
+from grader.core.record import DeviceName, Launches, Positive, is_confined
 from grader.core.tool_results.kernel_report import KernelReport
 from grader.core.verdict import Status
 from grader.wire.sealing import Binary
@@ -36,7 +36,7 @@ class Emulating(Struct, frozen=True):
 class Start(Message, frozen=True):
     """Start the device and map the shared memory, before any code of the solution runs."""
 
-    device: Device
+    device: DeviceName
     cfg: dict[str, Any]
     max_seq: int
     entry_build: str

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from grader.core.record import Device
+from grader.core.record import DeviceName
 from grader.core.verdict import Status
 
 Verdict = Literal["faster", "slower", "same", "unclear"]
@@ -48,7 +48,7 @@ class Comparison(Struct, kw_only=True):
     task: str
     cfg: dict[str, Any]
     metric: str
-    device: Device
+    device: DeviceName
     hardware: str
     target_gpu: str | None = None  # the card that the emulator stood for
     toolchain: dict[str, str]

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from grader.emulator.places import Sources
-from grader.emulator.ptx.parse import Place
+from grader.emulator.ptx.parse import SourcePlace
 
 SUFFIXES = (".cu", ".cuh", ".cpp", ".h", ".hpp")
 
@@ -20,7 +20,7 @@ class CudaSources(Sources):
     written: tuple[Path, ...] = ()  # the files that were made from its strings
     caller: Path | None = field(default_factory=lambda: _caller())
 
-    def lines(self, place: Place) -> list[tuple[str, str]]:
+    def lines(self, place: SourcePlace) -> list[tuple[str, str]]:
         own = [(file, line) for file, line in place if any(map(Path(file).is_relative_to, self.folders))]
         return super().lines(tuple(self.origin(*each) for each in own))
 

@@ -2,10 +2,10 @@
 
 import re
 
-from grader.emulator.ptx.parse import Place
+from grader.emulator.ptx.parse import SourcePlace
 
 
-def deleted_wait(as_written: str, optimised: str) -> Place | None:
+def deleted_wait(as_written: str, optimised: str) -> SourcePlace | None:
     """Where such a loop's condition is."""
     gone = _conditions(as_written) - _conditions(optimised)
     return (min(gone),) if gone and "tt.load" in as_written else None

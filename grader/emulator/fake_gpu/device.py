@@ -45,7 +45,7 @@ class Device:
         return self.order if self.queues.has_side_streams and self.places.strict else None
 
 
-class Request(NamedTuple):
+class OperatorRequest(NamedTuple):
     """What the torch function that is running says to its operators, which see only the CPU."""
 
     asked: Place | None = None  # by a `device=` or `pin_memory=` argument
@@ -54,8 +54,8 @@ class Request(NamedTuple):
     fused: Iterator[int] | None = None  # numbers its operators, if together they are one kernel on a GPU
 
 
-NO_REQUEST = Request()
-request: ContextVar[Request] = ContextVar("request", default=NO_REQUEST)
+NO_REQUEST = OperatorRequest()
+request: ContextVar[OperatorRequest] = ContextVar("request", default=NO_REQUEST)
 active: list[Device] = []  # at most one
 
 

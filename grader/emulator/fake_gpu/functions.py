@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu.autocast import call_with_autocast
-from grader.emulator.fake_gpu.device import Request, active, current, request
+from grader.emulator.fake_gpu.device import OperatorRequest, active, current, request
 from grader.emulator.fake_gpu.generators import CudaGenerator
 from grader.emulator.fake_gpu.places import CPU, CUDA, Place, Places, place_named
 from grader.wire.tensors import tensors_in
@@ -83,7 +83,7 @@ class Functions(TorchFunctionMode):
             args = [self._read_back(arg) if isinstance(arg, list | tuple) else arg for arg in args]
         place = asked or beside or Place.HOST
         fused = count() if name in _ONE_KERNEL_ON_CUDA else None
-        token = request.set(Request(asked, beside, self._take_generator(kwargs, place), fused))
+        token = request.set(OperatorRequest(asked, beside, self._take_generator(kwargs, place), fused))
         try:
             if place.on_device and torch.is_autocast_enabled("cuda"):
                 result = call_with_autocast(function, name, args, kwargs)
@@ -159,7 +159,7 @@ class Functions(TorchFunctionMode):
         if is_there or (place is Place.HOST and not self._places.strict):
             return tensor.to(*args, **kwargs)
         kwargs["copy"] = True
-        token = request.set(Request(asked=place))
+        token = request.set(OperatorRequest(asked=place))
         try:
             moved = tensor.to(*args, **kwargs)
         finally:

@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 from itertools import cycle
 
 POOL_SIZE = 32  # torch hands out this many streams in turn
-Clock = dict[int, int]  # by a stream's handle, a count of its pieces of work
-Work = Callable[["Queue"], object]
+StreamClock = dict[int, int]  # by a stream's handle, a count of its pieces of work
+QueuedWork = Callable[["Queue"], object]
 
 
 @dataclass(eq=False)
 class Queue:
     handle: int
-    clock: Clock = field(default_factory=dict)
-    capture: list[Work] | None = None  # shared by all the streams that a capture has spread to
+    clock: StreamClock = field(default_factory=dict)
+    capture: list[QueuedWork] | None = None  # shared by all the streams that a capture has spread to
 
     @property
     def issued(self) -> int:
         return self.clock.get(self.handle, 0)
 
-    def follow(self, clock: Clock) -> None:
+    def follow(self, clock: StreamClock) -> None:
         for handle, count in clock.items():
             self.clock[handle] = max(count, self.clock.get(handle, 0))
 
@@ -56,7 +56,7 @@ class Queues:
         self.has_side_streams = True
         return next(self._pool)
 
-    def issue(self, queue: Queue, work: Work) -> object:
+    def issue(self, queue: Queue, work: QueuedWork) -> object:
         """Run `work` in the order of `queue`, or add it to the graph that `queue` is capturing."""
         queue.follow(self._host.clock)
         queue.clock[queue.handle] = queue.issued + 1

@@ -10,7 +10,7 @@ from grader.emulator.errors import Unsupported
 from grader.emulator.fake_gpu.device import current
 from grader.emulator.fake_gpu.gaps import Partial
 from grader.emulator.fake_gpu.places import CUDA
-from grader.emulator.fake_gpu.queues import Queue, Work
+from grader.emulator.fake_gpu.queues import Queue, QueuedWork
 
 # Nothing is timed here. Each piece of work is said to take this long, so that a loop that fills a budget of time,
 # as `do_bench` does, is short, and a solution that tunes itself makes the same choice in every grade.
@@ -140,7 +140,7 @@ class Event(Partial):
 
 class CUDAGraph(Partial):
     def __init__(self, keep_graph: bool = False) -> None:
-        self._captured: list[Work] | None = None
+        self._captured: list[QueuedWork] | None = None
         self._origin = Queue(0)
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global", **options: Any) -> None:

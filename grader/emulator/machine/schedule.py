@@ -21,11 +21,11 @@ from grader.emulator.machine.state import (
     SHARED_WINDOW,
     WARPGROUPS,
     Agent,
-    Answer,
     Block,
     History,
     Machine,
     Poll,
+    SearchResult,
     Seat,
     Site,
     Stop,
@@ -74,7 +74,7 @@ def _run(m: Machine) -> None:
 def _begin(m: Machine) -> None:
     m.seats = Array(Seat, allocate(m, m.seat_count * size_of(Seat)))
     m.queue, m.signatures = Array(int, allocate(m, 8 * m.seat_count)), Array(int, allocate(m, 8 * SIGNATURES))
-    m.answers = Array(Answer, allocate(m, ANSWERS * size_of(Answer)))
+    m.answers = Array(SearchResult, allocate(m, ANSWERS * size_of(SearchResult)))
     if m.poll_count:
         m.watchers = Array(int, allocate(m, 8 * WATCHED_LINES * (m.seat_count // 64 + 2)))
     for index in range(m.region_count):

@@ -356,7 +356,7 @@ class Seat(Struct):
     is_queued: bool
 
 
-class Answer(Struct):
+class SearchResult(Struct):
     """A search through the links that has succeeded."""
 
     root: u32
@@ -415,7 +415,7 @@ class Machine(Struct):
     # Order
     time: int
     histories: Array[History]
-    answers: Array[Answer]
+    answers: Array[SearchResult]
     searches: int
     extended: int  # the last link that was added to a chain
     stack: Array[u32]

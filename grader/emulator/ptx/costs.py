@@ -14,7 +14,7 @@ from grader.core.modelled import CAUSES, Cause
 from grader.emulator.machine.clock.state import KEY_MASK, PIPE_BITS, Cost
 from grader.emulator.machine.state import Op, Trait
 from grader.emulator.native.memory import dtype_of
-from grader.emulator.ptx.parse import Place
+from grader.emulator.ptx.parse import SourcePlace
 from grader.emulator.ptx.steps import Step
 
 
@@ -66,7 +66,7 @@ _MEMORY = (Op.LOAD, Op.STORE, Op.ATOMIC, Op.COPY, Op.BULK_COPY, Op.TENSOR_COPY, 
 class Costs(NamedTuple):
     table: np.ndarray  # of `Cost`
     keys: list[
-        tuple[Place, Cause]
+        tuple[SourcePlace, Cause]
     ]  # the even ones are arithmetic, each before another cause at the same place
     causes: np.ndarray  # by key
 
@@ -97,8 +97,8 @@ def _cause(step: Step) -> Cause:
 
 def costs_of(steps: list[Step]) -> Costs:
     """A statement's price goes on the last of its primitives, or else on each of its other steps."""
-    pairs: dict[tuple[Place, Cause], int] = {}
-    first_pairs: dict[Place, int] = {}
+    pairs: dict[tuple[SourcePlace, Cause], int] = {}
+    first_pairs: dict[SourcePlace, int] = {}
     for step in steps:
         if (cause := _cause(step)) != "arithmetic":
             first_pairs.setdefault(
@@ -123,7 +123,7 @@ def costs_of(steps: list[Step]) -> Costs:
             price = _price(step) if is_last else FREE
         counts = len(step.results), len(step.results) + len(step.inputs)
         rows.append((price.pipes, price.latency, min(key, KEY_MASK - 1 + key % 2), *counts))
-    keys: list[tuple[Place, Cause]] = []
+    keys: list[tuple[SourcePlace, Cause]] = []
     for place, cause in pairs:
         keys += [(place, "arithmetic"), (place, cause)]
     keys = keys[: KEY_MASK + 1]

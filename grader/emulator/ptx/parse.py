@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from grader.emulator.errors import Unsupported
 
-Place = tuple[tuple[str, int], ...]  # a file and a line of the source, and then those that called it
+SourcePlace = tuple[tuple[str, int], ...]  # a file and a line of the source, and then those that called it
 
 _COMMENT = re.compile(r"(^[ \t]*\.(?:loc|file)\b.*)|//.*|/\*(?s:.*?)(?:\*/|\Z)", re.M)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.S)
@@ -74,7 +74,7 @@ class Statement(NamedTuple):
     guard: str | None
     is_negated: bool
     scope: Scope
-    place: Place
+    place: SourcePlace
 
 
 @dataclass(eq=False)
@@ -114,8 +114,8 @@ class _Parser:
         self.files = {
             int(number): path for number, path in re.findall(r'\.file\s+(\d{1,9})\s+"([^"\n]*)"', text)
         }
-        self.callers: dict[str, Place] = {}  # by position, for code that was inlined there
-        self.place: Place = ()
+        self.callers: dict[str, SourcePlace] = {}  # by position, for code that was inlined there
+        self.place: SourcePlace = ()
         self.top = Scope()  # it also lists the global variables of inner scopes
 
     def pieces(self) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ from itertools import repeat
 
 import numpy as np
 
-from grader.core.record import Device
+from grader.core.record import DeviceName
 from grader.host import affinity
 from grader.judge.clock import hand_over, stopwatch
 from grader.judge.clock.hand_over import NO_NUMBERS, HandOver, PackedInputs, SharedArrays, Timing
@@ -31,7 +31,12 @@ class PlainHandOver(HandOver):
     name = "plain"
 
     def __init__(
-        self, worker: WorkerHandle, shared: SharedArrays, answer: tensors.Layout, device: Device, share: float
+        self,
+        worker: WorkerHandle,
+        shared: SharedArrays,
+        answer: tensors.Layout,
+        device: DeviceName,
+        share: float,
     ) -> None:
         super().__init__(worker, shared)
         self._on_gpu, self._spot_check = device == "cuda", SpotCheck(answer.spans, share)

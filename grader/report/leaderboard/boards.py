@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from grader.core.modelled_call import known_error
-from grader.core.record import DEFAULT_SHAPE, Device, Record, Size, Terms
+from grader.core.record import DEFAULT_SHAPE, DeviceName, Record, Size, Terms
 from grader.core.verdict import Status
 from grader.options import TARGET_GPUS
 from grader.report.leaderboard.clocks import BoardClock, clock_of
@@ -29,7 +29,7 @@ class Board:
     size: Size | None
     cfg: dict[str, Any]
     settings: dict[str, Any]
-    device: Device
+    device: DeviceName
     hardware: str
     target_gpu: str | None
     terms: Terms

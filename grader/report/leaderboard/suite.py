@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from grader.core.record import Device
+from grader.core.record import DeviceName
 from grader.core.solution import DEVICES
 from grader.report.leaderboard.boards import Board
 
@@ -40,7 +40,7 @@ class TaskStanding:
 class SuiteSummary:
     """Of the grades at one size on one hardware."""
 
-    device: Device
+    device: DeviceName
     hardware: str
     size: str
     tasks: list[TaskStanding]
@@ -64,7 +64,7 @@ class SuiteSummary:
 
 def make_summaries(boards: Iterable[Board], suite: Mapping[str, Sequence[str]]) -> list[SuiteSummary]:
     """`suite` has each task's shapes. Grades made with `--set` are left out, since a smaller problem is easier."""
-    groups: dict[tuple[Device, str, str], dict[tuple[str, str], Board]] = defaultdict(dict)
+    groups: dict[tuple[DeviceName, str, str], dict[tuple[str, str], Board]] = defaultdict(dict)
     for board in sorted(boards, key=lambda board: (not board.older, board.last_graded)):
         if board.task in suite and board.size and any(row.score is not None for row in board.rows):
             # Of several versions of a task, today's stays, or else the one that was graded last.
@@ -74,7 +74,7 @@ def make_summaries(boards: Iterable[Board], suite: Mapping[str, Sequence[str]]) 
 
 
 def _summary(
-    device: Device, hardware: str, size: str, boards: list[Board], suite: Mapping[str, Sequence[str]]
+    device: DeviceName, hardware: str, size: str, boards: list[Board], suite: Mapping[str, Sequence[str]]
 ) -> SuiteSummary:
     import pandas as pd
 

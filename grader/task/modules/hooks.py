@@ -20,9 +20,9 @@ from grader.task.modules import gains, spreads, weights
 from grader.task.modules.draws import AS_WRITTEN, Draws, Jitter, Spread, seeding_python_and_numpy
 from grader.task.modules.numbers import Executed, execute
 from grader.task.modules.source import DEFAULT_TOL, TRAINING, module_in
+from grader.task.settings import Cfg
 from grader.task.torch_modes import OnCpu, ThroughFp32, has_values
 
-Cfg = dict[str, Any]
 FIXED_SEED = 0  # for what is the same in every grade
 _NOT_FOR_MODULES = ("cost", "make_kv_cache", "step_many")
 RANDOM_SHARE = 0.1  # of the tolerance: how far the random numbers that `forward` draws may move its answer

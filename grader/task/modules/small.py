@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-Cfg = dict[str, Any]
+from grader.task.settings import Cfg
+
 KeyPath = tuple[Any, ...]  # a cfg key, then indices into its lists
 # The load of a call at a cfg, with 1 for the most that is small; None if the module doesn't run at it.
 LoadAt = Callable[[Cfg], float | None]

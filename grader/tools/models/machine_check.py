@@ -1,13 +1,13 @@
 """Can this machine grade at all? If it can't, every solution would score 0, and nothing would say why."""
 
-from grader.core.record import Device, Record
+from grader.core.record import DeviceName, Record
 from grader.core.verdict import Status, UsageError
 from grader.tools.batch.batch import BatchOptions, run_batch
 from grader.tools.batch.submissions import of_source
 from grader.tools.models import example
 
 
-def checked_device(options: BatchOptions) -> Device:
+def checked_device(options: BatchOptions) -> DeviceName:
     """Grade the worked example where the options say, and return its back end; or raise UsageError.
 
     The example is in Triton, so `auto` gives `cuda` or the emulator. All completions must then be graded there:

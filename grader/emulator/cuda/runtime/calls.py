@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 from grader.emulator.errors import KernelFault, Unsupported
 
 Int = Annotated[int, "32 bits"]  # the rest of its word holds anything. A plain `int` is a pointer or a size
-Function = TypeVar("Function", bound=Callable[..., int | None])
+F = TypeVar("F", bound=Callable[..., int | None])
 FORWARDED: list[str] = []  # the names that an extension can link to
 _functions: dict[str, Callable[..., int | None]] = {}
 
@@ -79,16 +79,16 @@ def state() -> State:
     return _states[-1]
 
 
-def helper(function: Function) -> Function:
+def helper(function: F) -> F:
     """For a function that `stand_in.cpp` calls by name."""
     _functions[function.__name__] = function
     return function
 
 
-def exported(*other_names: str) -> Callable[[Function], Function]:
+def exported(*other_names: str) -> Callable[[F], F]:
     """For one of CUDA's functions. It need not list the last parameters, if they make no difference."""
 
-    def register(function: Function) -> Function:
+    def register(function: F) -> F:
         for name in (function.__name__, *other_names):
             _functions[name] = function
             FORWARDED.append(name)

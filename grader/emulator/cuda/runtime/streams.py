@@ -13,7 +13,7 @@ from grader.emulator.fake_gpu.queues import Queue
 
 _NON_BLOCKING, _NO_TIMING = 1, 2  # flags of a stream, and of an event
 _DEFAULT_STREAMS = (1, 2)  # cudaStreamLegacy and cudaStreamPerThread, unless torch has handed these out
-Kind = TypeVar("Kind")
+T = TypeVar("T")
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def _keep(result: int, made: Any) -> None:
     put(result, id(made))
 
 
-def _find(handle: int, kind: type[Kind]) -> Kind:
+def _find(handle: int, kind: type[T]) -> T:
     if not isinstance(found := state().objects.get(handle), kind):
         raise CudaError(Code.INVALID_HANDLE, f"{handle:#x} is no {kind.__name__}")
     return found
