@@ -20,9 +20,8 @@ import msgspec
 from grader.core import paths
 from grader.core.verdict import Failure, Interrupted, SizeOverBudget, Status
 from grader.host import locks
-from grader.judge.idleness import Idleness
 from grader.judge.slow_solutions import GpuAllowance
-from grader.judge.worker_progress import Watch
+from grader.judge.worker_progress import Idleness, Watch
 from grader.sandbox import folders, fork_server, limits
 from grader.sandbox.cache import CacheSlot
 from grader.sandbox.keeper import Born, Ended, WorkerPlan
