@@ -6,7 +6,6 @@ import pprint
 import re
 import shutil
 import tempfile
-import tomllib
 from dataclasses import dataclass, fields
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +14,6 @@ from typing import Any
 import jinja2
 import tomli_w
 
-from grader.core import paths
 from grader.core.solution import FOLDER_ENTRY, Solution
 from grader.core.verdict import UsageError
 from grader.judge.job import best_shipped
@@ -23,6 +21,7 @@ from grader.options import Options, one_of
 from grader.task import Task
 from grader.task.baselines import solution_of
 from grader.task.neighbours import top_names
+from grader.tools import own_code
 from grader.tools.models.prompts import card_name, prompt_for
 
 IMAGES = {"cuda": "nvidia/cuda:13.0.2-devel-ubuntu24.04", "cpu": "ubuntu:24.04"}
@@ -48,8 +47,8 @@ class Export:
             raise UsageError(
                 f"the model imports a neighbour called {min(taken)}, as an export's own file is; rename it"
             )
-        both = {f"megaspec/{path}": content for path, content in _grader_files().items()} | {
-            "requirements.txt": "".join(f"{line}\n" for line in _requirements()).encode(),
+        both = {f"megaspec/{name}": path.read_bytes() for name, path in own_code.code_files().items()} | {
+            "requirements.txt": "".join(f"{_pinned(line)}\n" for line in own_code.requirements()).encode(),
             "reference.py": self.task.spec.model_src.encode(),
             "task.py": self._render("task.py"),
             **{path: source.encode() for path, source in self.task.spec.neighbours.items()},
@@ -157,29 +156,11 @@ def _literal(value: Any) -> str:
     return pprint.pformat(json.loads(json.dumps(value)), sort_dicts=False)
 
 
-def _grader_files() -> dict[str, bytes]:
-    """This grader's code, without the tasks, solutions and records that an installed one carries."""
-    root = paths.PACKAGE.parent
-    kept = [
-        path
-        for path in paths.PACKAGE.rglob("*")
-        if path.is_file() and not {"shipped", "__pycache__"} & set(path.relative_to(root).parts)
-    ]
-    return {path.relative_to(root).as_posix(): path.read_bytes() for path in (root / "spec.py", *kept)}
-
-
-def _requirements() -> list[str]:
-    """Our dependencies at the versions here, which the prompt names, so that each build of an image is the same."""
-    if paths.PACKAGE.parent == paths.SHIPPED:
-        project = tomllib.loads((paths.SHIPPED / "pyproject.toml").read_text(encoding="utf-8"))
-        needed = project["project"]["dependencies"]
-    else:
-        needed = [line for line in metadata.requires("megaspec") or () if "extra ==" not in line]
-    return list(map(_pinned, needed))
-
-
 def _pinned(requirement: str) -> str:
-    """One that isn't installed here, as Linux's own are not on a Mac, stays as it is."""
+    """At the version here, which the prompt names, so that each build of an image is the same.
+
+    One that isn't installed here, as Linux's own are not on a Mac, stays as it is.
+    """
     name = re.split(r"[^\w.-]", requirement)[0]
     found = next(iter(metadata.distributions(name=name)), None)
     return f"{name}=={found.version.partition('+')[0]}" if found else requirement
