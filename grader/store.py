@@ -80,6 +80,14 @@ def load(path: str | Path) -> Record:
     return record
 
 
+def load_asked(path: str | Path) -> Record:
+    """One that the user has named, so a damaged one is a wrong request."""
+    try:
+        return load(path)
+    except DamagedRecord as damage:
+        raise UsageError(f"this is no sound record: {damage}") from damage
+
+
 def _decode(text: str) -> Record:
     try:
         return _decoder.decode(text)

@@ -1,9 +1,6 @@
 """`megaspec batch`."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Annotated
 
@@ -12,13 +9,12 @@ from typer import Argument, Option
 
 from grader.cli.common import streams
 from grader.cli.common.options import Jobs, OwnSecrets, Results, Scheduler, with_options
-from grader.cli.common.terminal import complain, show, show_json
+from grader.cli.common.terminal import complain, progress_bar, show, show_json
 from grader.core import paths
 from grader.core.record import Record
 from grader.core.text import amount
 from grader.core.tool_results.all_shapes import AllShapes
 from grader.core.verdict import Status
-from grader.host import locks
 from grader.options import Options
 from grader.report.escaping import inline
 from grader.tools.batch.batch import BatchOptions, run_batch, task_of
@@ -62,7 +58,7 @@ def batch(
         for finished in run_batch(submissions, chosen):
             statuses[finished.record.status] += 1
             earlier += finished.earlier
-            with locks.working(), step(len(finished.places)):
+            with step(len(finished.places)):
                 if json:
                     show_json(finished.record)
                 elif not finished.earlier:
@@ -82,33 +78,3 @@ def _line(record: Record | AllShapes, width: int) -> str:
     metric = record.terms.metric if isinstance(record, Record) else f"{record.metric}, in the geometric mean"
     outcome = f"{amount(record.reward)} {metric}" if record.reward else record.reason
     return f"{record.status:<11} {inline(record.solution, width):<{width}}  {inline(outcome)}"
-
-
-@contextmanager
-def progress_bar(total: int) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
-    """On a terminal, a bar that steps aside while a line is printed. No thread redraws it beside timed calls."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    progress = Progress(
-        *(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()),
-        console=Console(stderr=True),
-        transient=True,
-        auto_refresh=False,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    )
-    bar = progress.add_task("", total=total)
-
-    @contextmanager
-    def step(count: int) -> Iterator[None]:
-        progress.live.stop()
-        yield
-        progress.advance(bar, count)
-        progress.start()
-
-    try:
-        progress.start()
-        yield step
-    finally:
-        progress.live.stop()

@@ -24,7 +24,7 @@ def explain(options: Options, solution: SolutionArgument, on: On = None, json: J
         show_json({"status": record.status, "reason": record.reason, "seed": record.seed, "findings": found})
     else:
         from grader.report.grade.verdict import verdict
-        from grader.report.labelled import labelled
+        from grader.report.terminal import labelled
 
         show(verdict(record))
         show(labelled([*explained.findings, ("seed", record.seed)]))

@@ -10,7 +10,6 @@ import typer
 from typer import Option
 
 from grader import store
-from grader.cli.batch import progress_bar
 from grader.cli.common.options import (
     Json,
     Markdown,
@@ -18,12 +17,11 @@ from grader.cli.common.options import (
     check_one_format,
     with_options,
 )
-from grader.cli.common.terminal import complain, show, show_json
+from grader.cli.common.terminal import complain, progress_bar, show, show_json
 from grader.core import paths
 from grader.core.record import DEFAULT_SHAPE
 from grader.core.text import printable
 from grader.core.verdict import Status, UsageError
-from grader.host import locks
 from grader.options import Options
 from grader.task import DEFAULT_TASK, shipped_tasks
 from grader.tools.batch.batch import BatchOptions
@@ -125,7 +123,7 @@ def _grade(tasks: list[str], repeat: int, options: Options, results: Path) -> li
     statuses: list[Status] = []
     with progress_bar(count) as step:
         for number, result in enumerate(graded, start=1):
-            with locks.working(), step(1):
+            with step(1):
                 for record in records_in(result):
                     outcome = (
                         record.status if record.status is Status.PASS else f"{record.status}: {record.reason}"

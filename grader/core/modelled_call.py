@@ -29,10 +29,6 @@ class Modelled(Struct, frozen=True):
     settings: dict[str, Any]
     least_bytes: float  # that the task needs at that size
 
-    def changes_from(self, real: dict[str, Any]) -> dict[str, Any]:
-        """The settings that were cut."""
-        return {key: value for key, value in self.settings.items() if value != real.get(key)}
-
 
 def known_error(card: str | None, is_checked: bool | None) -> str:
     """What goes beside every modelled time."""

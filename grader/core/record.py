@@ -163,7 +163,7 @@ class Record(Struct, frozen=True, kw_only=True, dict=True, tag_field="format", t
     def __post_init__(self) -> None:
         if self.status is Status.PASS and self.device != "emulator" and self.call_us is None:
             raise ValueError("a pass on a timed back end must have call_us")
-        if self.modelled_us and not (self.device == "emulator" and self.status in (Status.PASS, Status.GATE)):
+        if self.modelled_us and not (self.device == "emulator" and self.status.is_right):
             raise ValueError("only a right solution in the emulator has modelled_us")
         if (self.kernels_per_call is None) != (self.dominant_share is None):
             raise ValueError("kernels_per_call and dominant_share come together")

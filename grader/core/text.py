@@ -1,6 +1,7 @@
 """Numbers and untrusted text, as a person should see them."""
 
 import re
+from collections.abc import Mapping
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -32,6 +33,19 @@ def amount(value: float) -> str:
 
 def bandwidth(bytes_per_second: float) -> str:
     return f"{amount(bytes_per_second / 1e9)} GB/s"
+
+
+def in_bytes(count: float) -> str:
+    """With three digits, as in "805 MB"."""
+    count = float(f"{count:.3g}")
+    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3))
+    unit, size = next((each for each in units if count >= each[1]), ("bytes", 1))
+    return f"{count / size:g} {unit}"
+
+
+def as_settings(settings: Mapping[str, object]) -> str:
+    """As in "d=1024, window=4"."""
+    return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def told_apart(one: float, other: float, digits: int) -> tuple[str, str]:

@@ -20,6 +20,11 @@ class Status(StrEnum):
         return self not in (Status.ERROR, Status.UNSUPPORTED)
 
     @property
+    def is_right(self) -> bool:
+        """Whether every answer was, whatever the gates say."""
+        return self in (Status.PASS, Status.GATE)
+
+    @property
     def exit_code(self) -> int:
         return {Status.PASS: 0, Status.ERROR: 3}.get(self, 1)
 

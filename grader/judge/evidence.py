@@ -156,7 +156,7 @@ def _times(job: Job, found: Evidence) -> dict[str, Any]:
 
 def _modelled(job: Job, found: Evidence, status: Status) -> dict[str, Any]:
     """Only right answers at the real size have a modelled time. At a size that was cut, they still have its cause."""
-    if not (found.modelled and status in (Status.PASS, Status.GATE)):
+    if not (found.modelled and status.is_right):
         return {}
     return {
         "modelled_us": found.modelled.call.us if found.modelled.settings == job.task.settings else None,

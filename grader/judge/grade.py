@@ -67,7 +67,7 @@ def grade_job(
         # With new inputs, since the solution may have ended itself after keeping answers in its compile cache.
         found, failure = graded(problem := problem_for(job))
     record = make_record(job, problem, found, failure)
-    if extras.on_modelled and found.modelled and record.status in (Status.PASS, Status.GATE):
+    if extras.on_modelled and found.modelled and record.status.is_right:
         extras.on_modelled(found.modelled)
     return record
 

@@ -14,6 +14,7 @@ from grader.judge.problem import Problem
 from grader.judge.slow_solutions import LEAST_TIMED_CALLS
 from grader.options import Progress
 from grader.task import load_task
+from grader.task.settings import changed_from
 from grader.task.torch_modes import EagerDispatchMode
 
 AIMED_SECONDS, MOST_SECONDS = 180.0, 600.0  # for all of a grade's calls of the reference
@@ -94,7 +95,7 @@ class Pace:
             small = load_task(options.task, "small", options.set, task.shape)
         except UsageError:
             small = task
-        if keys := [key for key, value in small.spec.cfg.items() if value != task.spec.cfg.get(key)]:
+        if keys := changed_from(task.spec.cfg, small.spec.cfg):
             return f"use --size small, or lower {' or '.join(keys)} with --set"
         in_file = "make its sizes smaller in the task's file"
         if given:

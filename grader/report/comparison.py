@@ -5,11 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from grader.core.modelled_call import known_error
-from grader.core.text import amount, duration
+from grader.core.text import amount, as_settings, duration
 from grader.core.tool_results.comparison import (
     CONFIDENCE,
     NOT_MODELLED,
@@ -20,18 +19,15 @@ from grader.core.tool_results.comparison import (
 )
 from grader.core.verdict import Status
 from grader.report import escaping
+from grader.report.terminal import under_headings
 
 _COLOURS = {"faster": "green", "slower": "red", "unclear": "yellow"}
 
 
 def for_terminal(comparison: Comparison) -> RenderableType:
     verdict = comparison.verdict, f"bold {_COLOURS.get(comparison.verdict, '')}"
-    table = Table.grid(padding=(0, 2), pad_edge=True)
-    table.add_column(style="dim")
-    for _ in range(2):
-        table.add_column(justify="right", overflow="fold")
-    for row in _rows(comparison):
-        table.add_row(*(Text(escaping.inline(cell)) for cell in row))
+    headings, *rows = ([*map(escaping.inline, row)] for row in _rows(comparison))
+    table = under_headings(headings, rows, left=[0])
     notes = (Text(escaping.inline(note), style="dim") for note in _notes(comparison))
     return Group(Text.assemble(verdict, ": ", escaping.inline(_summary(comparison))), table, *notes)
 
@@ -60,9 +56,9 @@ def _summary(comparison: Comparison) -> str:
             f"{new.solution} runs at {comparison.ratio:.3f}× the speed of {old.solution} "
             f"({CONFIDENCE:.0%} interval {low:.3f} to {high:.3f}, from {len(comparison.pair_ratios)} pairs of workers)"
         )
-    if old.right and new.right:
+    if old.status.is_right and new.status.is_right:
         return f"nothing was measured, and {NOT_MODELLED}"
-    return f"nothing was compared, as {(old if new.right else new).solution} doesn't pass"
+    return f"nothing was compared, as {(old if new.status.is_right else new).solution} doesn't pass"
 
 
 def _rows(comparison: Comparison) -> Iterator[list[str]]:
@@ -92,11 +88,11 @@ def _notes(comparison: Comparison) -> Iterator[str]:
         if side.status is not Status.PASS:
             yield f"{label} ends in {side.status}: {side.reason}"
     yield from _about_the_model([comparison])
-    if cut := ", ".join(f"{key}={value}" for key, value in comparison.cut_to.items()):
+    if cut := as_settings(comparison.cut_to):
         yield f"the real size is past the emulator's budget, so both times are with {cut}"
     if comparison.bitwise_identical is not None:
         yield f"the answers are {'' if comparison.bitwise_identical else 'not '}bitwise identical"
-    cfg = ", ".join(f"{key}={value}" for key, value in comparison.cfg.items())
+    cfg = as_settings(comparison.cfg)
     yield f"{comparison.task} ({cfg}), on {comparison.device} ({comparison.hardware})"
     yield ", ".join(f"{name} {version}" for name, version in comparison.toolchain.items())
 

@@ -8,7 +8,6 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from grader.core.modelled_call import known_error
@@ -16,7 +15,7 @@ from grader.core.record import Record
 from grader.core.text import amount, duration, printable
 from grader.core.tool_results.sweep import Point, is_number
 from grader.core.verdict import Status
-from grader.report.grade.verdict import COLOURS
+from grader.report.terminal import Cell, colour_of, under_headings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,30 +51,31 @@ def as_values(key: str, points: Sequence[Point], chart: Path | None) -> dict[str
 
 def table(key: str, points: Sequence[Point]) -> RenderableType:
     """A row for each grade, then the reason for each that ended in neither `pass` nor `gate`."""
-    grid = Table(box=None, header_style="dim", pad_edge=False)
-    for name in (key, "solution", "device", "status"):
-        grid.add_column(Text(printable(name)), overflow="fold", justify="right" if name == key else "left")
-    for name in ("per call", points[0].record.terms.metric, "error"):
-        grid.add_column(Text(printable(name)), justify="right", no_wrap=True)
-    notes = []
-    for point in points:
-        record = point.record
-        grid.add_row(
-            Text(printable(str(point.value))),
-            Text(printable(point.label)),
-            record.device,
-            Text(record.status, style=COLOURS.get(record.status, "red")),
-            duration(us) + " modelled" * (not record.call_us) if (us := _us(record)) else "-",
-            amount(rate) if (rate := _rate(record)) else "-",
-            "-" if record.rel_error is None else f"{record.rel_error:.2g}",
-        )
-        if record.status not in (Status.PASS, Status.GATE):
-            notes.append(f"{point.label} at {key}={point.value}: {record.status}: {record.reason}")
+    headings = key, "solution", "device", "status", "per call", points[0].record.terms.metric, "error"
+    grid = under_headings(headings, map(_row, points), left=[1, 2, 3], indent=False)
+    notes = [
+        f"{point.label} at {key}={point.value}: {point.record.status}: {point.record.reason}"
+        for point in points
+        if not point.record.status.is_right
+    ]
     emulated = [point.record for point in points if point.record.device == "emulator"]
     notes += [_about_the_model(record) for record in emulated if record.modelled_us][:1]
-    if any(record.status in (Status.PASS, Status.GATE) and not record.modelled_us for record in emulated):
+    if any(record.status.is_right and not record.modelled_us for record in emulated):
         notes.append("the emulator models a time only where the real size runs; --size full has no budget")
     return Group(grid, *(Text(printable(note)) for note in notes))
+
+
+def _row(point: Point) -> list[Cell]:
+    record = point.record
+    return [
+        str(point.value),
+        point.label,
+        record.device,
+        Text(record.status, style=colour_of(record.status)),
+        duration(us) + " modelled" * (not record.call_us) if (us := _us(record)) else "-",
+        amount(rate) if (rate := _rate(record)) else "-",
+        "-" if record.rel_error is None else f"{record.rel_error:.2g}",
+    ]
 
 
 def draw_chart(key: str, points: Sequence[Point]) -> Path | None:

@@ -27,7 +27,14 @@ from grader.task.hashing.task_hash import task_hash
 from grader.task.hooks import Hooks
 from grader.task.importing import NoRoom
 from grader.task.modules import small
-from grader.task.settings import Settings, changed, mistakes_in_changes, parse_settings, settings_of
+from grader.task.settings import (
+    Settings,
+    changed,
+    changed_from,
+    mistakes_in_changes,
+    parse_settings,
+    settings_of,
+)
 
 if TYPE_CHECKING:
     from spec import MegaSpec
@@ -187,7 +194,7 @@ def cut_down(
     def at(settings: dict[str, Any]) -> Task:
         if settings == given:
             return task
-        spec = changed(task.spec, task.is_module, {k: v for k, v in settings.items() if v != given[k]})
+        spec = changed(task.spec, task.is_module, changed_from(given, settings))
         _check(Task(spec))
         spec, counted = yardsticks.settled(spec, task.spec, other_problem=True)
         return Task(spec, task.shape, counted, "cut")

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+from grader.core.text import in_bytes
+
 if TYPE_CHECKING:
     from spec import MegaSpec
 
@@ -38,11 +40,3 @@ def _figure(expression: str, names: Mapping[str, Any]) -> str | None:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return f"{value:,.10g}"
     return None if value is None else str(value)
-
-
-def in_bytes(count: float) -> str:
-    """With three digits, as in "805 MB"."""
-    count = float(f"{count:.3g}")
-    units = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3))
-    unit, size = next((each for each in units if count >= each[1]), ("bytes", 1))
-    return f"{count / size:g} {unit}"

@@ -32,6 +32,11 @@ def changed(spec: "MegaSpec", is_module: bool, changes: Mapping[str, Any]) -> "M
     return replace(spec, cfg=spec.cfg | in_cfg, **fields)
 
 
+def changed_from(usual: Mapping[str, Any], settings: Mapping[str, Any]) -> Cfg:
+    """The settings that differ from the usual ones."""
+    return {key: value for key, value in settings.items() if value != usual.get(key)}
+
+
 def with_lists(value: Any) -> Any:
     """A cfg holds what JSON keeps."""
     return list(map(with_lists, value)) if isinstance(value, tuple | list) else value

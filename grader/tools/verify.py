@@ -47,10 +47,7 @@ def verify_record(path: Path, task: str | None, limits: Options, progress: Progr
 def _read(path: Path) -> Record:
     if not path.is_file():
         raise UsageError(f"there is no file {path}; give a record, such as results/runs/TASK/NAME.json")
-    try:
-        record = store.load(path)
-    except store.DamagedRecord as damage:
-        raise UsageError(f"this is no sound record: {damage}") from damage
+    record = store.load_asked(path)
     if record.status is Status.ERROR:
         raise UsageError(f"{path} ended in error, which is no verdict on the solution; grade it anew")
     parse_seed(record.seed)

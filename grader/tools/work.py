@@ -12,6 +12,7 @@ from msgspec import Struct
 from grader.core.record import Record
 from grader.core.solution import Solution
 from grader.core.tool_results.comparison import Comparison
+from grader.core.tool_results.explanation import Explanation
 from grader.core.tool_results.profile import Profile
 from grader.judge.job import make_job, starting_up
 from grader.options import Options, Progress
@@ -21,11 +22,6 @@ from grader.tools.grading import grade_shapes
 from grader.tools.sweep import SweptGrade, plan_sweep, run_sweep
 
 Sent = Mapping[str, Solution]
-
-
-class Explained(Struct, frozen=True):
-    record: Record
-    findings: list[tuple[str, str]]  # a topic and its text
 
 
 class _Work(Struct, frozen=True, tag=True):
@@ -43,15 +39,14 @@ class GradeWork(_Work, frozen=True):
 
 
 class ExplainWork(_Work, frozen=True):
-    result: ClassVar[type] = Explained
+    result: ClassVar[type] = Explanation
 
-    def do(self, options: Options, sent: Sent, progress: Progress) -> Iterator[Explained]:
+    def do(self, options: Options, sent: Sent, progress: Progress) -> Iterator[Explanation]:
         (text,) = self.solutions
         job = make_job(sent.get(text, text), options)
         from grader.tools.explain.findings import explain
 
-        record, findings = explain(job, progress)
-        yield Explained(record, list(findings))
+        yield explain(job, progress)
 
 
 class ProfileWork(_Work, frozen=True):

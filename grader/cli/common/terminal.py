@@ -4,13 +4,14 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from grader.cli.common import streams
 from grader.core.text import printable
+from grader.host import locks
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -70,3 +71,34 @@ def spinner() -> Iterator[Callable[[str], None]]:
 
         update("starting")
         yield update
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
+    """On a terminal, a bar that steps aside while a line is printed. No thread redraws it beside timed calls."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    progress = Progress(
+        *(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()),
+        console=Console(stderr=True),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+    bar = progress.add_task("", total=total)
+
+    @contextmanager
+    def step(count: int) -> Iterator[None]:
+        with locks.working():
+            progress.live.stop()
+            yield
+            progress.advance(bar, count)
+            progress.start()
+
+    try:
+        progress.start()
+        yield step
+    finally:
+        progress.live.stop()

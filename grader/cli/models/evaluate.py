@@ -8,7 +8,6 @@ import typer
 from typer import Argument, Option
 
 from grader import store
-from grader.cli.batch import progress_bar
 from grader.cli.common.options import (
     Jobs,
     Json,
@@ -19,11 +18,10 @@ from grader.cli.common.options import (
     check_one_format,
     with_options,
 )
-from grader.cli.common.terminal import complain, show, show_json
+from grader.cli.common.terminal import complain, progress_bar, show, show_json
 from grader.core import paths
 from grader.core.tool_results.evaluation import SampleOutcome
 from grader.core.verdict import Status, UsageError
-from grader.host import locks
 from grader.options import Options
 from grader.report.escaping import inline
 from grader.tools.batch.batch import BatchOptions, Finished
@@ -115,7 +113,7 @@ def _grade(lines: Lines, quiet: bool) -> list[SampleOutcome]:
         def on_grade(finished: Finished) -> None:
             places, record = finished.places, finished.record
             earlier.extend(places if finished.earlier else [])
-            with locks.working(), step(len(places)):
+            with step(len(places)):
                 for place in () if quiet or finished.earlier else places:
                     about = f"line {lines.numbers[place]}, {inline(samples[place].name, 40)} on {record.task}"
                     show(f"{record.status:<11} {about}: {inline(record.reason)}")

@@ -15,7 +15,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from grader import api, store
 from grader.cli.common.terminal import as_text
 from grader.core.solution import from_source
-from grader.core.verdict import Status, UsageError
+from grader.core.verdict import UsageError
 from grader.options import Options, silent
 from grader.report.grade.profile import profile_report
 from grader.tools.batch.batch import BatchOptions
@@ -72,7 +72,7 @@ def server_for(tasks: dict[str, str], options: Options, results: Path | None) ->
             (found,) = ProfileWork(["source"], ncu=False).do(chosen, {"source": from_source(source)}, silent)
             if results:
                 store.save(found.record, results)
-            if found.record.status not in (Status.PASS, Status.GATE):
+            if not found.record.status.is_right:
                 return api.feedback(found.record)
             return for_a_model(as_text(profile_report(found)))
 

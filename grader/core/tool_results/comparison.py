@@ -27,10 +27,6 @@ class Side(Struct, kw_only=True):
     rel_error: float | None = None
     modelled_us: float | None = None
 
-    @property
-    def right(self) -> bool:
-        return self.status in (Status.PASS, Status.GATE)
-
 
 class Comparison(Struct, kw_only=True):
     verdict: Verdict = "unclear"
@@ -56,7 +52,7 @@ class Comparison(Struct, kw_only=True):
     @property
     def exit_code(self) -> int:
         """0 if the sides could be compared, whichever won."""
-        return max(0 if side.right else side.status.exit_code for side in (self.old, self.new))
+        return max(0 if side.status.is_right else side.status.exit_code for side in (self.old, self.new))
 
 
 class RegressResult(Struct, kw_only=True):

@@ -37,7 +37,7 @@ class Verification(Struct, frozen=True, kw_only=True):
 def _verdict_holds(claimed: Status, found: list[Status]) -> bool | None:
     """Right answers must be right on both seeds. A fault need only show again on one."""
     telling = [status for status in found if status.is_about_the_solution or status is claimed]
-    if claimed in (Status.PASS, Status.GATE):
+    if claimed.is_right:
         if any(status is not claimed for status in telling):
             return False
     elif claimed in telling:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from textwrap import shorten
 
 from grader.core.modelled_call import CallTime, Modelled
+from grader.core.text import as_settings
 from grader.core.verdict import Failure, SizeOverBudget, Status, UsageError
 from grader.host import machine
 from grader.judge import memory
@@ -17,6 +18,7 @@ from grader.judge.job import Job
 from grader.judge.problem import Problem
 from grader.options import Progress
 from grader.task import Task, cut_down
+from grader.task.settings import changed_from
 
 MOST_BYTES = 8e9  # for the judge and the worker together, as `memory.needed` counts
 MOST_CALL_BYTES = 3e8
@@ -63,9 +65,7 @@ def _at(size: str, failure: Failure | None) -> Failure | None:
 
 
 def _changes(task: Task, real: Task) -> str:
-    return ", ".join(
-        f"{key}={value}" for key, value in task.settings.items() if value != real.settings.get(key)
-    )
+    return as_settings(changed_from(real.settings, task.settings))
 
 
 def _small_size(job: Job) -> Task | None:

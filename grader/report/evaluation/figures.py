@@ -77,7 +77,7 @@ def _figures(outcomes: list[SampleOutcome], timed: bool) -> ModelFigures:
         model=outcomes[0].model,
         samples=len(counted),
         tasks=len(tasks),
-        right=mean(lambda each: each.status in (Status.PASS, Status.GATE)),
+        right=mean(lambda each: each.status.is_right),
         passes=mean(_passes),
         pass_at={str(k): chance for k, chance in enumerate(pass_at, start=1)},
         fast_p={str(p): faster_than(p) for p in SPEEDUPS},

@@ -1,18 +1,14 @@
 """The grades at all of a task's shapes, as the few lines that a terminal shows."""
 
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from grader.core.record import Record
-from grader.core.text import amount, duration, printable
+from grader.core.text import amount, duration
 from grader.core.tool_results.all_shapes import AllShapes
-from grader.report.grade.verdict import COLOURS
-from grader.report.labelled import labelled
+from grader.report.terminal import headline, labelled
 
 
 def all_shapes_verdict(result: AllShapes) -> RenderableType:
-    colour = COLOURS.get(result.status, "red")
-    headline = Text.assemble((result.status, f"bold {colour}"), ": ", printable(result.reason))
     first = result.records[0]
     rows = [
         ("solution", f"{result.solution}, on {first.device} ({first.hardware.name})"),
@@ -25,7 +21,7 @@ def all_shapes_verdict(result: AllShapes) -> RenderableType:
         rows.append(
             ("geometric mean", f"{amount(result.rate)} {result.metric}" + ", unranked" * (not result.reward))
         )
-    return Group(headline, labelled(rows))
+    return Group(headline(result.status, result.reason), labelled(rows))
 
 
 def _outcome(record: Record) -> str:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from grader.core.modelled import CAUSES, Cause, KernelTime
 from grader.core.modelled_call import Modelled
-from grader.core.text import amount, duration, printable
-from grader.report.labelled import labelled
+from grader.core.text import amount, duration, in_bytes
+from grader.report.terminal import labelled, under_headings
 
 MOST_LINES_SHOWN = 10
 NAMES: dict[Cause, str] = {
@@ -20,13 +19,6 @@ NAMES: dict[Cause, str] = {
 }
 
 
-def _size(count: float) -> str:
-    unit, scale = next(
-        (each for each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)) if count >= each[1]), ("B", 1)
-    )
-    return f"{amount(count / scale)} {unit}"
-
-
 def _share(part: float, whole: float) -> str:
     return f"{part / whole if whole else 0:.0%}"
 
@@ -35,11 +27,11 @@ def call_rows(modelled: Modelled) -> Iterator[tuple[str, str]]:
     call, least = modelled.call, modelled.least_bytes
     yield "time", f"{duration(call.us)}, from the first launch's start to the last one's end"
     if least:
-        yield "least bytes", f"{_size(least)}, if the task's are each moved once"
+        yield "least bytes", f"{in_bytes(least)}, if the task's are each moved once"
     for name, count in (("DRAM", call.dram_bytes), ("L2", call.l2_bytes)) if call.kernels else ():
         times = f", {count / least:.2f}× the least" if least else ""
         kept = "; L2 kept some from the call before" * (name == "DRAM" and count < 0.95 * least)
-        yield name, f"{_size(count)} in its own kernels{times}{kept}"
+        yield name, f"{in_bytes(count)} in its own kernels{times}{kept}"
 
 
 def kernel_parts(kernel: KernelTime, card_sms: int) -> Iterator[RenderableType]:
@@ -53,11 +45,11 @@ def kernel_parts(kernel: KernelTime, card_sms: int) -> Iterator[RenderableType]:
     yield labelled(
         [
             ("SMs in use", f"{kernel.sms_used} of {card_sms}"),
-            ("bytes", f"DRAM {_size(kernel.dram_bytes)}, L2 {_size(kernel.l2_bytes)}"),
-            ("busiest SM", f"{_size(kernel.busiest_sm_bytes)}{uneven}"),
+            ("bytes", f"DRAM {in_bytes(kernel.dram_bytes)}, L2 {in_bytes(kernel.l2_bytes)}"),
+            ("busiest SM", f"{in_bytes(kernel.busiest_sm_bytes)}{uneven}"),
             (
                 "wasted sectors",
-                f"{_size(kernel.wasted_bytes)} of the 32-byte sectors touched were not asked for",
+                f"{in_bytes(kernel.wasted_bytes)} of the 32-byte sectors touched were not asked for",
             ),
             (
                 "bank conflicts",
@@ -67,12 +59,11 @@ def kernel_parts(kernel: KernelTime, card_sms: int) -> Iterator[RenderableType]:
             ("critical path", ", ".join(path)),
         ]
     )
-    table = Table(box=None, header_style="dim")
-    for header in ("time", "share", "cause", "source line"):
-        table.add_column(header, justify="right" if header in ("time", "share") else "left", overflow="fold")
-    lines = [line for line in kernel.lines[:MOST_LINES_SHOWN] if line.us >= kernel.us / 100]
-    for line in lines:
-        table.add_row(duration(line.us), _share(line.us, kernel.us), line.cause, Text(printable(line.place)))
-    if lines:
+    rows = [
+        (duration(line.us), _share(line.us, kernel.us), line.cause, line.place)
+        for line in kernel.lines[:MOST_LINES_SHOWN]
+        if line.us >= kernel.us / 100
+    ]
+    if rows:
         yield Text()
-        yield table
+        yield under_headings(("time", "share", "cause", "source line"), rows, left=[2, 3])

@@ -11,12 +11,13 @@ from rich.text import Text
 
 from grader.core.modelled_call import known_error
 from grader.core.record import Record, launch_totals
-from grader.core.text import duration, printable
+from grader.core.text import as_settings, duration, printable
 from grader.core.tool_results.profile import Profile
 from grader.core.tool_results.timeline import summarise
 from grader.report.grade.modelled import call_rows, kernel_parts
 from grader.report.grade.verdict import verdict
-from grader.report.labelled import labelled
+from grader.report.terminal import labelled, under_headings
+from grader.task.settings import changed_from
 
 MAX_LAUNCH_ROWS = 20
 MAX_NAME = 70
@@ -54,7 +55,7 @@ def _sections(profile: Profile) -> Iterator[RenderableType]:
             f" an empty call takes {duration(record.empty_call_us or 0)}"
         )
     if modelled := profile.modelled:
-        cut = ", ".join(f"{key}={value}" for key, value in profile.cut_to.items())
+        cut = as_settings(profile.cut_to)
         yield _heading(f"Modelled for the {(record.target_gpu or '').upper()}{cut and ', with '}{cut}")
         yield Text(f" {known_error(record.target_gpu, record.model_is_checked)}", style="dim")
         yield labelled(call_rows(modelled))
@@ -62,10 +63,8 @@ def _sections(profile: Profile) -> Iterator[RenderableType]:
             yield _heading(f"{kernel.name[:MAX_NAME]}: {duration(kernel.us)}, modelled")
             yield from kernel_parts(kernel, modelled.call.card_sms)
     if profile.kernels:
-        changed = [f"{k}={v}" for k, v in profile.compiled_cfg.items() if v != record.cfg.get(k)]
-        yield _heading(
-            f"Compiled for the {profile.gpu.upper()}" + (f" at {', '.join(changed)}" if changed else "")
-        )
+        changed = as_settings(changed_from(record.cfg, profile.compiled_cfg))
+        yield _heading(f"Compiled for the {profile.gpu.upper()}{changed and ' at '}{changed}")
         yield _kernels(profile)
     if profile.rows:
         yield _heading("Timeline of one traced call")
@@ -79,12 +78,7 @@ def _heading(text: str) -> Text:
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=None, header_style="dim")
-    for place, header in enumerate(headers):
-        table.add_column(header, justify="right" if place else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell[:MAX_NAME])) for cell in row))
-    return table
+    return under_headings(headers, ([cell[:MAX_NAME] for cell in row] for row in rows), left=[0])
 
 
 def _launches(record: Record, is_modelled: bool) -> RenderableType:

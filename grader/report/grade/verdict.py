@@ -3,34 +3,35 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from grader.core.modelled_call import known_error
 from grader.core.record import DEFAULT_SHAPE, Record
-from grader.core.text import amount, bandwidth, beside_limit, duration, if_averaged, printable, told_apart
+from grader.core.text import (
+    amount,
+    as_settings,
+    bandwidth,
+    beside_limit,
+    duration,
+    if_averaged,
+    printable,
+    told_apart,
+)
 from grader.core.verdict import Status
 from grader.report.escaping import inline
+from grader.report.terminal import after_labels, headline
 
 OUTPUT_LINES = 15
-COLOURS = {Status.PASS: "green", Status.GATE: "yellow", Status.UNSUPPORTED: "yellow"}
 
 
 def verdict(record: Record) -> RenderableType:
-    colour = COLOURS.get(record.status, "red")
-    headline = Text.assemble((record.status, f"bold {colour}"), ": ", printable(record.reason))
-    table = Table.grid(padding=(0, 2), pad_edge=True)
-    table.add_column(style="dim", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, value in _rows(record):
-        table.add_row(label, Text(printable(value)))
     parts: list[RenderableType] = []
-    if record.status not in (Status.PASS, Status.GATE):
+    if not record.status.is_right:
         last_output = "\n".join(record.output.splitlines()[-OUTPUT_LINES:])
         parts += [
             Text(printable(text.rstrip()), style="dim") for text in (last_output, record.traceback) if text
         ]
-    return Group(*parts, headline, table)
+    return Group(*parts, headline(record.status, record.reason), after_labels(_rows(record), style="dim"))
 
 
 def _error_remark(record: Record) -> str:
@@ -46,7 +47,7 @@ def _rows(record: Record) -> Iterator[tuple[str, str]]:
     card = f", for the {record.target_gpu.upper()}" if record.target_gpu else ""
     yield "solution", f"{record.solution}{by}, on {record.device} ({record.hardware.name}){card}"
     shape = "" if record.shape == DEFAULT_SHAPE else f", shape {record.shape}"
-    settings = ", ".join(f"{key}={value}" for key, value in record.settings.items())
+    settings = as_settings(record.settings)
     yield "task", f"{record.task}{shape} ({settings})"
     if record.score is not None:
         timed = record.status is Status.PASS and record.limit_us and not record.library_kernel

@@ -7,8 +7,8 @@ from grader.core.record import Record
 from grader.core.text import duration
 from grader.core.tool_results.verification import MOST_SLOWDOWN, Verification, why_times_differ
 from grader.report.escaping import inline
-from grader.report.labelled import labelled
 from grader.report.table import author_cell
+from grader.report.terminal import labelled
 
 _HEADLINES = {
     True: ("the verdict holds", "bold green"),

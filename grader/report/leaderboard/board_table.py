@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from grader.core.text import amount, bandwidth, duration
+from grader.core.text import amount, as_settings, bandwidth, duration
 from grader.report import escaping
 from grader.report.leaderboard.boards import Board
 from grader.report.leaderboard.rows import Row
@@ -62,7 +62,7 @@ def _columns(board: Board) -> list[Column[Row]]:
 
 def subtitle(board: Board) -> str:
     parts = [f"shape {board.shape}" if len(board.shapes) > 1 else ""]
-    parts.append(", ".join(f"{key}={value}" for key, value in board.settings.items()))
+    parts.append(as_settings(board.settings))
     if board.read_bandwidth:
         parts.append(f"measured bandwidth {bandwidth(board.read_bandwidth)}")
     if board.clock:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
-from grader.task.settings import Cfg
+from grader.task.settings import Cfg, changed_from
 
 KeyPath = tuple[Any, ...]  # a cfg key, then indices into its lists
 # The load of a call at a cfg, with 1 for the most that is small; None if the module doesn't run at it.
@@ -17,8 +17,7 @@ LEAST_GAIN = 0.02  # of the load, for a halving to be worth it
 
 def small_changes(cfg: Cfg, shaped: Cfg, fixed: Collection[str], load: LoadAt) -> Cfg:
     """The halvings that make `cfg` small, applied to a shape of it so that shapes stay distinct."""
-    small = _halved(shaped, _find_halvings(cfg, fixed, load))
-    return {key: value for key, value in small.items() if value != shaped[key]}
+    return changed_from(shaped, _halved(shaped, _find_halvings(cfg, fixed, load)))
 
 
 def cut_settings(cfg: Cfg, load: LoadAt, shapes: Callable[[Cfg], Shapes | None]) -> Cfg:

@@ -5,8 +5,6 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-import jinja2
-
 from grader.core import paths
 from grader.core.cuda_cpp import has_cuda_cpp
 from grader.core.solution import Baseline, Solution
@@ -16,6 +14,7 @@ from grader.options import Options
 from grader.task import Task
 from grader.task.modules.source import module_in
 from grader.task.neighbours import find_neighbours
+from grader.tools.templates import rendered
 
 REFERENCE = "reference"
 
@@ -46,7 +45,7 @@ def reference_solution(task: Task, in_triton: bool = False) -> Solution:
         blocks = {"launcher": "sm_count", "phases": "end_phase"}
         blocks |= {"tile_product": "tile_product"} if task.cost.get("flops") else {}
         blocks |= {"top_k": "top_k as largest"} if "topk" in module else {}
-        source = _rendered("skeleton.py.jinja", module=module.rstrip(), blocks=in_triton and blocks)
+        source = rendered("authoring/skeleton.py", module=module.rstrip(), blocks=in_triton and blocks)
         files[f"{REFERENCE}.py"] = source
         files = find_neighbours(source.removeprefix(module.rstrip()), [paths.SOLUTIONS / "common"]) | files
     return _solution(files)
@@ -56,13 +55,8 @@ def cuda_skeleton(task: Task) -> Solution:
     """The task's reference, and an empty kernel in CUDA C++ that is launched before it."""
     module = module_in(task.spec.model_src)
     reference, step = (module, None) if module else (task.spec.model_src, task.spec.entry_step)
-    source = _rendered("cuda_skeleton.py.jinja", reference=reference.rstrip(), step=step)
+    source = rendered("authoring/cuda_skeleton.py", reference=reference.rstrip(), step=step)
     return _solution(task.spec.neighbours | {f"{REFERENCE}.py": source})
-
-
-def _rendered(name: str, **values: object) -> str:
-    template = Path(__file__).with_name(name).read_text(encoding="utf-8")
-    return jinja2.Template(template, trim_blocks=True, keep_trailing_newline=True).render(**values)
 
 
 def _solution(files: dict[str, str]) -> Solution:

@@ -6,11 +6,11 @@ import re
 import textwrap
 from typing import Any
 
+from grader.core.text import in_bytes
 from grader.judge.checks.gates import MAX_BYTES_TO_HOST
 from grader.task import Task
 from grader.task.hooks import BUILD_PARAMETERS
 from grader.task.modules.source import PART_TOLS, RUN, TRAINING, module_in
-from grader.task.prose import in_bytes
 
 _FILES = "A Python file. On disk, it may import sibling modules, or be a folder's `solution.py`."
 _RULES = """\

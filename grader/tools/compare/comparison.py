@@ -65,7 +65,7 @@ def compare(
         target_gpu=record.target_gpu,
         toolchain=record.toolchain,
     )
-    if not all(side.right for side in sides):
+    if not all(side.status.is_right for side in sides):
         return comparison
     if not jobs[NEW].timed:
         add_modelled_times(comparison, graded, jobs[NEW].task.settings)

@@ -12,6 +12,7 @@ from grader.judge.job import Job
 from grader.judge.problem import Problem, Turn
 from grader.judge.run import Result
 from grader.options import Progress
+from grader.task.settings import changed_from
 from grader.tools.compare.decision import by_model
 from grader.tools.compare.pairs import hash_of
 
@@ -49,4 +50,4 @@ def add_modelled_times(
     comparison.ratio = old.modelled.call.us / new.modelled.call.us
     comparison.verdict, comparison.interval = by_model(comparison.ratio)
     comparison.modelled, comparison.model_is_checked = True, new.record.model_is_checked
-    comparison.cut_to = new.modelled.changes_from(settings)
+    comparison.cut_to = changed_from(settings, new.modelled.settings)

@@ -80,7 +80,7 @@ def judge_comparison(comparison: Comparison, threshold: float) -> RegressResult:
         failed = not (new.status is old.status is Status.UNSUPPORTED)
     elif old.status is Status.ERROR:
         verdict, detail, failed = old.status, old.reason, True
-    elif not old.right:
+    elif not old.status.is_right:
         verdict, detail = "not compared", f"it passes, and the baseline ends in {old.status}: {old.reason}"
     elif not (ratio and interval):
         verdict, detail = "not compared", f"it passes, but {NOT_MODELLED}"

@@ -1,9 +1,10 @@
 """Grade a solution, keep the call that went wrong, and say all that can be learnt from it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from grader.core.record import Launches, Record, launch_totals
+from grader.core.record import Launches, launch_totals
+from grader.core.tool_results.explanation import Explanation, Finding
 from grader.core.verdict import Failure, Status
 from grader.judge.checker import Checker
 from grader.judge.checks.tensor_error import widen
@@ -16,16 +17,6 @@ from grader.tools.explain import experiments, wrong_numbers
 from grader.wire import tensors
 
 KERNELS_LISTED = 12
-
-
-class Finding(NamedTuple):
-    topic: str
-    text: str
-
-
-class Explanation(NamedTuple):
-    record: Record
-    findings: list[Finding]
 
 
 class _Witness(Checker):

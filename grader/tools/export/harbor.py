@@ -11,7 +11,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import tomli_w
 
 from grader.core.solution import FOLDER_ENTRY, Solution
@@ -23,6 +22,7 @@ from grader.task.baselines import solution_of
 from grader.task.neighbours import top_names
 from grader.tools import own_code
 from grader.tools.models.prompts import card_name, prompt_for
+from grader.tools.templates import rendered
 
 IMAGES = {"cuda": "nvidia/cuda:13.0.2-devel-ubuntu24.04", "cpu": "ubuntu:24.04"}
 SOLUTION_FOLDER = "/app/solution"
@@ -101,12 +101,6 @@ class Export:
 
     def _render(self, name: str, **more: Any) -> bytes:
         spec = self.task.spec
-        template = jinja2.Template(
-            (Path(__file__).with_name("templates") / f"{name}.jinja").read_text(encoding="utf-8"),
-            undefined=jinja2.StrictUndefined,
-            keep_trailing_newline=True,
-            trim_blocks=True,
-        )
         values = {
             field.name: getattr(spec, field.name)
             for field in fields(spec)
@@ -114,7 +108,8 @@ class Export:
         }
         if self.task.counted:  # so that it is counted there too, with its FLOPs
             del values["bytes_per_step"]
-        return template.render(
+        return rendered(
+            f"export/templates/{name}",
             export=self,
             folder=SOLUTION_FOLDER,
             neighbours=sorted({path.partition("/")[0] for path in spec.neighbours}),

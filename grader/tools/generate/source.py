@@ -4,14 +4,12 @@ import json
 import re
 import textwrap
 from functools import cache
-from pathlib import Path
-
-import jinja2
 
 from grader.core import paths
 from grader.tools.generate.kinds import KINDS, SMALL, Sizes
 from grader.tools.generate.plans import LEVELS, TaskPlan
 from grader.tools.models.trimming import ParsedCode
+from grader.tools.templates import rendered
 
 _ANNOTATION = re.compile(r": (int|float|Tensor)(?=[,)]|=)| -> .+(?=:\n)|Tensor, (?=nn\n)")
 
@@ -21,12 +19,15 @@ def source_of(plan: TaskPlan) -> str:
     arguments = _sizes_of(*block, *ending) + ["depth"] * (depth > 1)
     sizes = {name: size for name, size in plan.sizes._asdict().items() if name in ("batch", *arguments)}
     small = {name: most for name, size in sizes.items() if size > (most := getattr(SMALL, name))}
-    return _template().render(
-        plan._asdict() | plan.structure._asdict(),
+    sizes |= {"depth": depth} if depth > 1 else {}
+    return rendered(
+        "generate/task.py",
+        **plan._asdict() | plan.structure._asdict() | {"sizes": sizes},
+        KINDS=KINDS,
+        sizes_of=_sizes_of,
         summary=_summary(plan),
         definitions=_definitions(frozenset(block + ending), plan.linear, plan.activation),
         arguments=arguments,
-        sizes=sizes | ({"depth": depth} if depth > 1 else {}),
         small=json.dumps(small, indent=4 if len(small) > 6 else None),
         tol=LEVELS[plan.level].tol,
     )
@@ -62,13 +63,3 @@ def _sizes_of(*kinds: str) -> list[str]:
     heads = [re.search(rf"class {kind}\(.*?def \w+\((.*?)\)", _layers(), re.DOTALL) for kind in kinds]
     taken = {name for head in heads if head for name in re.findall(r"\w+", head[1])}
     return [name for name in Sizes._fields if name in taken]
-
-
-@cache
-def _template() -> jinja2.Template:
-    text = Path(__file__).with_name("task.py.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(
-        text, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    )
-    template.globals.update(KINDS=KINDS, sizes_of=_sizes_of)
-    return template

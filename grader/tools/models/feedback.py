@@ -14,15 +14,15 @@ from pathlib import Path
 from grader import store
 from grader.core.modelled_call import known_error
 from grader.core.record import PASS_SCORE, Record
-from grader.core.text import beside_limit, duration, printable, tail
+from grader.core.text import as_settings, beside_limit, duration, printable, tail
 from grader.core.tool_results.all_shapes import AllShapes, worst
+from grader.core.tool_results.explanation import Explanation
 from grader.core.verdict import Status, UsageError
 from grader.judge.privacy import scrub
 from grader.options import Options
 from grader.tools.authoring.statement import fenced
 from grader.tools.explain import findings
 from grader.tools.models.replay import records_in, replay_of
-from grader.tools.work import Explained
 
 MAX_TRACEBACK, MAX_OUTPUT, MAX_FINDING = 2500, 1000, 400  # characters
 _MEANINGS = {
@@ -69,13 +69,10 @@ def _loaded(given: object) -> Record | AllShapes:
         return given
     if not isinstance(given, str | Path):
         raise UsageError(f"feedback takes a record or its file, not {type(given).__name__}")
-    try:
-        return store.load(given)
-    except store.DamagedRecord as damage:
-        raise UsageError(f"this is no sound record: {damage}") from damage
+    return store.load_asked(given)
 
 
-def feedback_text(record: Record, again: findings.Explanation | Explained | None) -> str:
+def feedback_text(record: Record, again: Explanation | None) -> str:
     """`again` is what `explain` finds with the seed of a wrong answer."""
     if record.status is Status.ERROR:  # its reason is about the machine or the task
         return "The grader could not grade your solution. That is not your solution's fault.\n"
@@ -96,7 +93,7 @@ def feedback_text(record: Record, again: findings.Explanation | Explained | None
 
 
 def _printed(record: Record) -> Iterator[str]:
-    if record.status in (Status.PASS, Status.GATE):
+    if record.status.is_right:
         return
     for title, text, limit in (
         ("The traceback", record.traceback, MAX_TRACEBACK),
@@ -108,7 +105,7 @@ def _printed(record: Record) -> Iterator[str]:
 
 def _figures(record: Record) -> Iterator[str]:
     """The sizes matter, since they need not be the prompt's."""
-    settings = ", ".join(f"{key}={value}" for key, value in record.settings.items())
+    settings = as_settings(record.settings)
     yield f"It was graded on {record.device}{settings and ', with '}{settings}."
     if record.call_us and record.limit_us:
         yield f"A call takes {duration(record.call_us)}; the best score is for {duration(record.limit_us)} or less."

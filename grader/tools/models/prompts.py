@@ -3,16 +3,15 @@
 import math
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-import jinja2
 
 from grader.host import machine
 from grader.options import Options, language_of
 from grader.task import read_task, shipped_tasks
+from grader.task.settings import changed_from
 from grader.tools.authoring.statement import fenced, listed, statement
 from grader.tools.models import example
 from grader.tools.models.computation import computation
+from grader.tools.templates import rendered
 
 MOST_CHARACTERS = 16_000
 _LIBRARIES = {"torch": "PyTorch", "triton": "Triton", "numpy": "NumPy", "numba": "Numba"}
@@ -24,14 +23,9 @@ def prompt_for(options: Options, language: str = "triton") -> str:
     in_cuda = language_of(language, options.device) == "cuda"
     small = replace(options, size="small").load_task().settings
     versions = machine.toolchain()
-    template = jinja2.Template(
-        Path(__file__).with_name("prompt.md.jinja").read_text(encoding="utf-8"),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-    )
     render = partial(
-        template.render,
+        rendered,
+        "models/prompt.md",
         task=task,
         example_task=computation(read_task(example.task_file(task.is_module))),
         example_solution=fenced(example.solution_source(on_cpu, task.is_module, in_cuda)),
@@ -43,7 +37,7 @@ def prompt_for(options: Options, language: str = "triton") -> str:
             for name, title in _LIBRARIES.items()
             if name in versions
         ],
-        small=listed({key: value for key, value in small.items() if value != task.settings[key]}),
+        small=listed(changed_from(task.settings, small)),
     )
     # A shipped task's prose states all of its computation, so its code may be cut short. Another's may not.
     room = MOST_CHARACTERS - len(render(statement=statement(task, computation(task, 0))))

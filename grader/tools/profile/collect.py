@@ -16,6 +16,7 @@ from grader.judge.job import Job
 from grader.judge.problem import Problem, problem_for
 from grader.judge.run import Run
 from grader.options import Progress, silent
+from grader.task.settings import changed_from
 from grader.tools.profile.ncu import find_ncu, longest_kernel, ncu_report
 from grader.wire import protocol
 
@@ -38,11 +39,11 @@ def collect(job: Job, progress: Progress = silent, with_ncu: bool = False) -> Pr
     compile_at = job.options.load_task()
     traces, modelled = [b""], list[Modelled]()
     record = grade_job(job, problem, progress, Extras(on_trace=traces.append, on_modelled=modelled.append))
-    profile, right = Profile(record, traces[-1]), record.status in (Status.PASS, Status.GATE)
+    profile, right = Profile(record, traces[-1]), record.status.is_right
     if record.status is Status.ERROR:
         return profile
     if modelled:
-        profile.modelled, profile.cut_to = modelled[0], modelled[0].changes_from(job.task.settings)
+        profile.modelled, profile.cut_to = modelled[0], changed_from(job.task.settings, modelled[0].settings)
     if job.solution.has_gpu_kernels and "emulator" in job.solution.devices:
         profile.compiled_cfg = compile_at.spec.cfg
         with _collecting(profile, f"compiling for the {job.options.gpu.upper()}", progress):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import jinja2
+from grader.tools.templates import rendered
 
 _FOLDER = Path(__file__).parent
 
@@ -13,7 +13,5 @@ def task_file(is_module: bool = False) -> Path:
 
 def solution_source(on_cpu: bool, is_module: bool = False, in_cuda: bool = False) -> str:
     """In Triton or CUDA C++; or in NumPy for the `cpu` back end, where neither can run."""
-    template = (_FOLDER / ("cuda_solution.py.jinja" if in_cuda else "solution.py.jinja")).read_text(
-        encoding="utf-8"
-    )
-    return jinja2.Template(template, trim_blocks=True).render(on_cpu=on_cpu, is_module=is_module)
+    name = "cuda_solution.py" if in_cuda else "solution.py"
+    return rendered(f"models/example/{name}", on_cpu=on_cpu, is_module=is_module)
