@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from grader.core.groups import grouped
 from grader.core.solution import Solution
 from grader.core.verdict import Status
 
@@ -38,9 +39,7 @@ class Launches(Struct, frozen=True):
 
 def launch_totals(launches: Iterable[Launches]) -> list[Launches]:
     """One entry for each kind and name."""
-    groups: dict[tuple[Any, str, Any], list[Launches]] = {}
-    for launch in launches:
-        groups.setdefault((launch.kind, launch.name, launch.library), []).append(launch)
+    groups = grouped(launches, lambda launch: (launch.kind, launch.name, launch.library))
     return [
         Launches(
             kind,

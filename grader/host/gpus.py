@@ -14,6 +14,8 @@ from typing import Any
 
 DEVICE_FOLDER = Path("/dev")
 UNKNOWN_NAME, UNKNOWN_CAPABILITY = "unknown NVIDIA GPU", (0, 0)  # for a card that NVML can't describe
+# FP32 cores, from the throughput table of the CUDA C++ Programming Guide. Every later card has 128.
+_CORES_PER_SM = {(7, 0): 64, (7, 5): 64, (8, 0): 64}
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,21 @@ def driver_cuda() -> tuple[int, int] | None:
     """The newest version of CUDA that the driver runs, if NVML can tell."""
     import pynvml
 
-    with suppress(pynvml.NVMLError), nvml_started(pynvml):
+    with suppress(pynvml.NVMLError), _nvml_started(pynvml):
         return divmod(pynvml.nvmlSystemGetCudaDriverVersion() // 10, 100)  # 12040 is 12.4
+    return None
+
+
+@cache
+def sm_count(gpu: InstalledGpu) -> int | None:
+    """NVML counts the SMs of a MIG instance, but only the cores of a whole card. None if it can't tell."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError), _nvml_started(pynvml):
+        device = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+        if gpu.uuid.startswith("MIG-"):
+            return int(pynvml.nvmlDeviceGetAttributes(device).multiprocessorCount)
+        return int(pynvml.nvmlDeviceGetNumGpuCores(device)) // _CORES_PER_SM.get(gpu.capability, 128)
     return None
 
 
@@ -69,7 +84,7 @@ def _installed() -> dict[str, InstalledGpu]:
     import pynvml
 
     try:
-        with nvml_started(pynvml):
+        with _nvml_started(pynvml):
             return dict(_cards(pynvml))
     except pynvml.NVMLError_NoPermission:
         return {}
@@ -80,7 +95,7 @@ def _installed() -> dict[str, InstalledGpu]:
 
 
 @contextmanager
-def nvml_started(nvml: Any) -> Iterator[None]:
+def _nvml_started(nvml: Any) -> Iterator[None]:
     nvml.nvmlInit()
     try:
         yield

@@ -15,6 +15,7 @@ from grader.core.record import Record
 from grader.core.text import amount, duration, printable
 from grader.core.tool_results.sweep import Point, is_number
 from grader.core.verdict import Status
+from grader.report.chart import styled
 from grader.report.terminal import Cell, colour_of, under_headings
 
 if TYPE_CHECKING:
@@ -82,12 +83,11 @@ def draw_chart(key: str, points: Sequence[Point]) -> Path | None:
     """Draw time and speed over the key, beside the records, and return the file. None if nothing was timed."""
     if not (timed := [point.record for point in points if _us(point.record)]):
         return None
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     path = points[0].path.with_name(f"{points[0].path.stem}-sweep.png")
-    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure(figsize=(10, 4.6), dpi=130, layout="constrained")
+    with styled():
+        figure = Figure(figsize=(10, 4.6), layout="constrained")
         time_axes, rate_axes = figure.subplots(1, 2)
         columns = [list(column) for _, column in groupby(points, lambda point: point.value)]
         values = [column[0].value for column in columns]
@@ -113,7 +113,7 @@ def draw_chart(key: str, points: Sequence[Point]) -> Path | None:
         hardware = "; ".join(dict.fromkeys(map(_where, timed)))
         about = [_about_the_model(record) for record in timed if record.modelled_us][:1]
         figure.suptitle(printable("\n".join([f"{timed[0].task}, on {hardware}", *about])), size=10)
-        figure.legend(list(lines), list(lines.values()), loc="outside lower center", ncols=3, frameon=False)
+        figure.legend(list(lines), list(lines.values()), loc="outside lower center", ncols=3)
         figure.savefig(path)
     return path
 
@@ -138,4 +138,4 @@ def _label_axes(axes: "Axes", key: str, xs: list[Any], values: list[Any], name: 
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
     axes.yaxis.set_major_formatter(lambda y, _: spell(y))
     axes.minorticks_off()
-    axes.grid(alpha=0.25)
+    axes.grid()

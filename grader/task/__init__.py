@@ -16,6 +16,7 @@ from grader.task import prose, yardsticks
 from grader.task.files import (
     hooks_of,
     import_model,
+    plain_name,
     read_spec,
     shipped_tasks,
     spec_module,
@@ -143,7 +144,7 @@ def load_task(
 
 
 def _find(task: str | Path) -> Path:
-    path = shipped_tasks().get(str(task).strip().lower().replace("_", "-"), paths.expanded(task))
+    path = shipped_tasks().get(plain_name(task), paths.expanded(task))
     if path.is_dir() and str(task).strip():
         raise UsageError(f"{path} is a folder; name the task's file, the one that sets SPEC or defines Model")
     if not path.is_file():

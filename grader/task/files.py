@@ -34,6 +34,11 @@ def shipped_tasks() -> dict[str, Path]:
     return {path.stem.replace("_", "-"): path for path in sorted(paths.TASKS.glob("*.py"))}
 
 
+def plain_name(task: str | Path) -> str:
+    """As `shipped_tasks` spells a name, however the user did."""
+    return str(task).strip().lower().replace("_", "-")
+
+
 def read_spec(path: Path) -> "MegaSpec":
     """The file's SPEC, or one that is made for its module."""
     source, folders = decode_source(path.read_bytes()), _import_folders(path)

@@ -9,6 +9,7 @@ from grader.core import paths
 from grader.core.record import ALL_SHAPES, DEFAULT_SHAPE, Record
 from grader.core.verdict import UsageError
 from grader.task import load_task, shipped_tasks
+from grader.task.files import plain_name
 
 
 def find_records(
@@ -52,8 +53,7 @@ def shape_named(
 
 
 def _task_name(task: str, recorded: set[str]) -> str:
-    def plain(name: str) -> str:
-        return name.strip().lower().replace("_", "-")
-
     known = sorted(recorded | shipped_tasks().keys(), key=lambda name: name != task)
-    return next((name for name in known if plain(name) == plain(task)), None) or load_task(task).name
+    return (
+        next((name for name in known if plain_name(name) == plain_name(task)), None) or load_task(task).name
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 from grader.core import paths
 from grader.core.verdict import UsageError
 from grader.task import shipped_tasks
+from grader.task.files import plain_name
 
 _IN_A_TASK = re.compile(rb"\b(SPEC|get_inputs)\b")  # the other files in a folder are their neighbours
 
@@ -37,7 +38,7 @@ def name_of(task: str | Path) -> str:
 
 
 def _spelt_out(task: str | Path) -> str:
-    if (name := str(task).strip().lower().replace("_", "-")) in shipped_tasks():
+    if (name := plain_name(task)) in shipped_tasks():
         return name
     return str(path.absolute()) if name and (path := paths.expanded(task)).exists() else str(task)
 

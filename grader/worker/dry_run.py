@@ -40,9 +40,8 @@ from grader.wire.protocol import DryRunResult
 from grader.wire.pulse import Pulse
 from grader.worker.backends.call_time import OperatorCosts
 from grader.worker.backends.launch_log import LaunchLog
-from grader.worker.entries import entries_of
+from grader.worker.entries import entries_of, import_solution
 from grader.worker.failures import describe
-from grader.worker.loading import import_solution
 
 COUNTED_CALLS = 2
 # Reading zeros in place of real values doesn't lead to these.

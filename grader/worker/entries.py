@@ -1,7 +1,8 @@
-"""The two functions of a solution that the worker calls."""
+"""Import a solution from its staged copy, and find the two functions of it that the worker calls."""
 
 import copy
 import pickle
+import sys
 from collections.abc import Callable
 from enum import EnumType
 from functools import partial
@@ -13,6 +14,7 @@ import torch
 
 from grader.core.verdict import Failure, Status
 from grader.task.files import import_model
+from grader.task.importing import import_file
 from grader.task.modules.numbers import is_numeric
 from grader.task.modules.weights import CONSTANTS, DRAWS
 from grader.wire.protocol import Start
@@ -22,6 +24,14 @@ from grader.worker.model_new import make_module
 class Entries(NamedTuple):
     build: Callable[..., Any]
     step: Callable[..., Any]
+
+
+def import_solution(path: Path) -> ModuleType:
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(path.parent))
+    # Under its own name, a sibling that imports it gets this same module.
+    free = path.stem.isidentifier() and path.stem not in {*sys.modules, *sys.stdlib_module_names}
+    return import_file(path.stem if free else "megaspec_solution", path)
 
 
 def entries_of(solution: ModuleType, path: Path, setup: Start) -> Entries:

@@ -21,9 +21,8 @@ from grader.worker.backends.base import Backend, SharedTensors, open_backend
 from grader.worker.bandwidth import read_bandwidth
 from grader.worker.calls import Calls, StepFunction
 from grader.worker.compiling import beat_while_compiling
-from grader.worker.entries import entries_of
+from grader.worker.entries import entries_of, import_solution
 from grader.worker.failures import describe
-from grader.worker.loading import import_solution
 from grader.worker.timeline_hook import timeline_rows
 from grader.worker.tripwire import Tripwire
 

@@ -18,6 +18,7 @@ from grader.core.solution import from_source
 from grader.core.verdict import UsageError
 from grader.options import Options, silent
 from grader.report.grade.profile import profile_report
+from grader.task.files import plain_name
 from grader.tools.batch.batch import BatchOptions
 from grader.tools.models.feedback import for_a_model
 from grader.tools.models.machine_check import checked_device
@@ -38,7 +39,7 @@ def server_for(tasks: dict[str, str], options: Options, results: Path | None) ->
 
     @contextmanager
     def options_for(task: str, shape: str | None) -> Iterator[Options]:
-        if (name := task.strip().lower().replace("_", "-")) not in tasks:
+        if (name := plain_name(task)) not in tasks:
             raise ToolError("this server has no such task; list_tasks gives their names")
         try:
             yield replace(options, task=tasks[name], shape=shape or options.shape)

@@ -8,7 +8,7 @@ from grader.core.record import Record
 from grader.core.solution import Baseline
 from grader.core.verdict import Failure, Status
 from grader.host import gpus
-from grader.host.sm_count import sm_count
+from grader.host.gpus import sm_count
 from grader.judge import blame
 from grader.judge.emulated.dry_run import DryWorker, dry_worker
 from grader.judge.evidence import Evidence, make_record

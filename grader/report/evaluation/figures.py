@@ -1,19 +1,21 @@
 """The figures of each model, from the outcomes of its samples. docs/models.md defines them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import attrgetter, mul
-from statistics import fmean
 from typing import Any
 
+import pandas as pd
 from msgspec import Struct
 from msgspec.structs import replace
 
+from grader.core.groups import grouped
 from grader.core.tool_results.evaluation import SampleOutcome
 from grader.core.verdict import Status
 
 SPEEDUPS = (1, 2)  # the p of fast_p
+_TASK = ["task", "full_task_sha256"]
 
 
 class ModelFigures(Struct, frozen=True, kw_only=True):
@@ -43,62 +45,50 @@ def by_model(outcomes: Iterable[SampleOutcome], timed: bool) -> list[ModelFigure
     """The best mean score first."""
     figures = [
         replace(_figures(own, timed), levels=_by_level(own, timed), lines=own)
-        for own in _grouped(outcomes, "model")
+        for own in grouped(outcomes, attrgetter("model")).values()
     ]
     return sorted(figures, key=lambda each: (-(each.score or 0), each.model))
 
 
 def _by_level(outcomes: list[SampleOutcome], timed: bool) -> list[ModelFigures]:
     graded = sorted((each for each in outcomes if each.level), key=attrgetter("level"))
-    return [replace(_figures(own, timed), level=own[0].level) for own in _grouped(graded, "level")]
+    return [
+        replace(_figures(own, timed), level=level)
+        for level, own in grouped(graded, attrgetter("level")).items()
+    ]
 
 
 def _figures(outcomes: list[SampleOutcome], timed: bool) -> ModelFigures:
-    counted = [
-        each for each in outcomes if each.status is not Status.ERROR
-    ]  # which says nothing of the model
-    tasks = [_grouped(own, "shape") for own in _grouped(counted, "task", "full_task_sha256")]
-    pass_at = _means(
-        _means(pass_at_each_k(len(samples), sum(map(_passes, samples))) for samples in shapes)
-        for shapes in tasks
-    )
+    counted = [each for each in outcomes if each.status is not Status.ERROR]  # an error isn't the model's
+    columns = [*_TASK, "shape", "right", "passes", "score", *map(str, SPEEDUPS)]
+    samples = pd.DataFrame(map(_values, counted), columns=columns)
+    by_shape = samples.groupby([*_TASK, "shape"])
+    means, counts = _over_tasks(by_shape.mean()), by_shape.size()
+    chances = pd.DataFrame(map(pass_at_each_k, counts, by_shape["passes"].sum()), counts.index)
+    pass_at = _over_tasks(chances.dropna(axis="columns")).values()  # up to the fewest samples of any shape
     compared = timed and all(each.speedup for each in counted if each.status is Status.PASS)
-
-    def mean(value: Callable[[SampleOutcome], float]) -> float | None:
-        """Each task weighs the same, however many shapes and samples it has."""
-        by_task = [fmean(fmean(map(value, samples)) for samples in shapes) for shapes in tasks]
-        return fmean(by_task) if by_task else None
-
-    def faster_than(p: float) -> float | None:
-        return mean(lambda each: (each.speedup or 0) > p) if compared else None
-
     statuses = Counter(each.status for each in outcomes)
     return ModelFigures(
         model=outcomes[0].model,
         samples=len(counted),
-        tasks=len(tasks),
-        right=mean(lambda each: each.status.is_right),
-        passes=mean(_passes),
+        tasks=samples.groupby(_TASK).ngroups,
+        right=means.get("right"),
+        passes=means.get("passes"),
         pass_at={str(k): chance for k, chance in enumerate(pass_at, start=1)},
-        fast_p={str(p): faster_than(p) for p in SPEEDUPS},
-        score=mean(lambda each: each.score or 0),
+        fast_p={p: means.get(p) if compared else None for p in map(str, SPEEDUPS)},
+        score=means.get("score"),
         statuses={status.value: statuses[status] for status in reversed(Status) if statuses[status]},
         levels=[],
         lines=[],
     )
 
 
-def _means(rows: Iterable[list[float]]) -> list[float]:
-    """Of each column, as far as the shortest row goes."""
-    return list(map(fmean, zip(*rows, strict=False)))
+def _values(sample: SampleOutcome) -> tuple[Any, ...]:
+    faster = ((sample.speedup or 0) > p for p in SPEEDUPS)
+    verdict = sample.status.is_right, sample.status is Status.PASS, sample.score or 0
+    return sample.task, sample.full_task_sha256, sample.shape, *verdict, *faster
 
 
-def _passes(outcome: SampleOutcome) -> bool:
-    return outcome.status is Status.PASS
-
-
-def _grouped(outcomes: Iterable[SampleOutcome], *fields: str) -> list[list[SampleOutcome]]:
-    groups: dict[Any, list[SampleOutcome]] = defaultdict(list)
-    for outcome in outcomes:
-        groups[attrgetter(*fields)(outcome)].append(outcome)
-    return list(groups.values())
+def _over_tasks(by_shape: pd.DataFrame) -> dict[Any, float]:
+    """Each column's mean, if there are rows. Each task weighs the same, however many shapes and samples it has."""
+    return by_shape.groupby(_TASK).mean().mean().dropna().to_dict()

@@ -1,6 +1,5 @@
 """Timelines as pictures: one from a solution's hook, with a strip for each block, and a modelled one, for each SM."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,11 +19,11 @@ from grader.report.chart import BLUE, BROWN, ORANGE, PAPER, Chart, styled
 from grader.report.grade.modelled import NAMES
 
 WORKING, WAITING = "#1f5fa8", "#f3c98b"
-DPI = 130
 _BINS = 1200
 _COLOURS = {"arithmetic": "#009e73", "memory": BLUE, "waiting": ORANGE, "barriers": BROWN}
 
 
+@styled()
 def timeline_png(rows: Sequence[Span], record: Record) -> bytes:
     table, summary = np.array(rows, dtype=float), summarise(rows)
     workers, lane = np.unique(table[:, 0], return_inverse=True)
@@ -33,7 +32,7 @@ def timeline_png(rows: Sequence[Span], record: Record) -> bytes:
     span = end.max() or 1.0
 
     lanes_inches = np.clip(len(workers) * 0.25, 1.5, 8.5)  # two pixels a lane for 528 blocks
-    figure = Figure(figsize=(13, lanes_inches + 2.8), dpi=DPI, layout="constrained")
+    figure = Figure(figsize=(13, lanes_inches + 2.8), layout="constrained")
     lanes, counts = figure.subplots(2, sharex=True, height_ratios=(lanes_inches, 1.5))
     height = 0.8 if len(workers) <= 132 else 1.0
     _bars(lanes, lane, start, ready, height, WAITING)
@@ -54,11 +53,9 @@ def timeline_png(rows: Sequence[Span], record: Record) -> bytes:
 
     where = "emulated: only the order means anything" if record.device == "emulator" else record.hardware.name
     title = printable(f"{record.solution[:60]}: one traced call ({where})")
-    lanes.set_title(title, loc="left", parse_math=False)
-    figure.legend(loc="outside lower right", ncols=2, frameon=False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png")
-    return picture.getvalue()
+    lanes.set_title(title, loc="left")
+    figure.legend(loc="outside lower right", ncols=2)
+    return Chart(title, figure).render("png")
 
 
 def modelled_png(kernels: Sequence[KernelTime], record: Record) -> bytes:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from grader.core.groups import grouped
 from grader.core.modelled_call import known_error
 from grader.core.record import DEFAULT_SHAPE, DeviceName, Record, Size, Terms
 from grader.core.verdict import Status
@@ -107,11 +108,9 @@ def make_boards(
     firsts: dict[str, dict[str, Record]] = defaultdict(dict)  # by task and source
     for record in sorted(records.values(), key=lambda record: record.created):
         firsts[record.task].setdefault(record.solution_sha256, record)
-    groups: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
     todays = todays_hashes(records.values())
-    for record in records.values():
-        if record.status.is_about_the_solution:
-            groups[_board_key(record, todays(record.task_sha256))].append(record)
+    verdicts = (record for record in records.values() if record.status.is_about_the_solution)
+    groups = grouped(verdicts, lambda record: _board_key(record, todays(record.task_sha256)))
     boards = [
         _board(key, group, firsts[group[0].task], {_identity(record) in shipped for record in group}, latest)
         for key, group in groups.items()
@@ -137,10 +136,7 @@ def _tell_apart(boards: Sequence[Board]) -> None:
         lambda board: [board.slug],
     ]
     for facts_of in facts:
-        alike = defaultdict(list)
-        for board in boards:
-            alike[board.title].append(board)
-        for group in alike.values():
+        for group in grouped(boards, lambda board: board.title).values():
             shared = set.intersection(*(set(facts_of(board)) for board in group))
             for board in group:
                 board.differences += [fact for fact in facts_of(board) if fact not in shared]
@@ -195,10 +191,7 @@ def _board(
     records.sort(key=lambda record: record.created)
     newest, rows = records[-1], list(make_rows(records, firsts))
     label_rows(rows)
-    versions = defaultdict(list)
-    for row in rows:
-        if row.rate:
-            versions[row.series].append(row)
+    versions = grouped((row for row in rows if row.rate), lambda row: row.series)
     if latest:
         rows = _latest(rows, records)
     rows.sort(key=lambda row: (not row.eligible, -(row.speed or 0), row.status is not Status.PASS, row.label))

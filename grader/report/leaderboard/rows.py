@@ -1,12 +1,13 @@
 """A board's rows: each solution's grades as one line of figures, and its rank."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import median, median_low
 
+from grader.core.groups import grouped
 from grader.core.modelled_call import PAIR_ERROR
 from grader.core.record import Record
 from grader.core.solution import BASELINES
@@ -76,11 +77,8 @@ class Row:
 
 def make_rows(records: Sequence[Record], firsts: Mapping[str, Record]) -> Iterator[Row]:
     """`records` are oldest first. `firsts` has the first grade of each source, on any of the task's boards."""
-    by_source = defaultdict(list)
-    for record in records:
-        by_source[record.solution_sha256].append(record)
     versions: Counter[tuple[str | None, str]] = Counter()
-    for source, grades in by_source.items():
+    for source, grades in grouped(records, lambda record: record.solution_sha256).items():
         first = firsts[source]
         versions[first.author, first.solution] += 1
         yield _row(grades, first, versions[first.author, first.solution])

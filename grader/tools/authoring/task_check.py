@@ -1,9 +1,9 @@
 """`megaspec tasks --check`: examine a task at several shapes and sizes, and gather what is found."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from grader.core.groups import grouped
 from grader.core.record import ALL_SHAPES, DEFAULT_SHAPE
 from grader.core.tool_results.task_check import Concern, TaskCheck
 from grader.core.verdict import Failure, UsageError
@@ -80,7 +80,6 @@ def _add(concerns: list[Concern], topic: str, text: str | None, label: str) -> N
 
 
 def _alike_when_small(options: Options) -> Iterator[list[str]]:
-    groups = defaultdict(list)
-    for name in load_task(options.task).shapes:
-        groups[repr(settings_of(load_task(options.task, "small", (), name).spec))].append(name)
+    shapes = load_task(options.task).shapes
+    groups = grouped(shapes, lambda name: repr(settings_of(load_task(options.task, "small", (), name).spec)))
     return (names for names in groups.values() if len(names) > 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from grader.core.groups import grouped
 from grader.core.record import ALL_SHAPES
 from grader.core.solution import Solution
 from grader.core.verdict import UsageError
@@ -99,10 +100,7 @@ class Sample:
 
 def grade_samples(samples: Sequence[Sample], stored: Stored | None = None) -> Iterator[Finished]:
     """One batch for each question. The places are those among `samples`."""
-    groups: dict[Question, list[int]] = defaultdict(list)
-    for place, sample in enumerate(samples):
-        groups[sample.question].append(place)
-    for question, places in groups.items():
+    for question, places in grouped(range(len(samples)), lambda place: samples[place].question).items():
         grades = run_batch([samples[place].submission for place in places], question.options, stored)
         for finished in _lowest_of(question.options.repeat, grades):
             yield finished._replace(places=[places[place] for place in finished.places])

@@ -8,7 +8,7 @@ import pytest
 
 import grader
 from grader.host import gpus, locks
-from grader.host.sm_count import sm_count
+from grader.host.gpus import sm_count
 from grader.judge.checks import gates
 from grader.judge.emulated import precompile
 from grader.judge.job import make_job
