@@ -128,9 +128,8 @@ class Record(Struct, frozen=True, kw_only=True, dict=True, tag_field="format", t
     sealed_empty_call_us: Positive | None = None  # if the solution turned sealed calls down
     hand_over: HandOverName | None = None
     host_us: Amount | None = None
-    modelled_us: Positive | None = (
-        None  # of a call at the real size, on `target_gpu`; no score or rate follows from it
-    )
+    # Of a call at the real size, on `target_gpu`; no score or rate follows from it.
+    modelled_us: Positive | None = None
     modelled_cause: str | None = None  # the largest part of that time, in words
     model_is_checked: bool | None = None  # against real times from `target_gpu`
     keys_at_limit: Annotated[int, Meta(ge=0)] | None = None

@@ -38,9 +38,8 @@ class Extras(NamedTuple):
     bandwidth: float | None = None  # the device's, where an earlier grade has measured it
     slot: CacheSlot | None = None  # one that the caller holds, and has compiled the solution in
     on_modelled: Callable[[Modelled], object] | None = None  # is given a right solution's modelled call
-    is_brief: bool = (
-        False  # on the emulator's whole card it makes two calls, so that every solution has the same two
-    )
+    # On the emulator's whole card it makes two calls, so that every solution has the same two.
+    is_brief: bool = False
 
 
 _NO_EXTRAS = Extras()

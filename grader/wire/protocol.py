@@ -42,9 +42,8 @@ class Start(Message, frozen=True):
     entry_build: str
     entry_step: str
     layouts: bytes  # the pickled Layouts of the weights and cache, of the inputs, and of the answer
-    module_arguments: (
-        bytes  # pickled: what a solution's ModelNew is made with; None unless the task is a module
-    )
+    # Pickled: what a solution's ModelNew is made with; None unless the task is a module.
+    module_arguments: bytes
     emulating: Emulating
     measure_bandwidth: bool
     own_kernels: dict[str, Binary]  # empty unless sealed calls will be tried
@@ -108,13 +107,11 @@ class StartDryRun(Message, frozen=True):
     """In place of Start, for a worker that only compiles."""
 
     setup: Start
-    sketch: (
-        bytes  # pickled: the Layout of the weights, the cache and a call's inputs, and some of their bytes
-    )
+    # Pickled: the Layout of the weights, the cache and a call's inputs, and some of their bytes.
+    sketch: bytes
     runs_blocks: bool  # a few of each launch, for their addresses
-    card: (
-        RealCard | None
-    )  # in place of the target card: compile what a grade on this one would, into its cache
+    # In place of the target card: compile what a grade on this one would, into its cache.
+    card: RealCard | None
 
 
 class DryRun(Message, frozen=True):

@@ -62,9 +62,8 @@ class Layout:
 
     def pack(self, nest: Any, buffer: Tensor) -> Tensor:
         for place, tensor in zip(self.places, leaves(nest), strict=True):
-            once = tuple(
-                slice(None if step else 1) for step in place.stride
-            )  # an expanded axis has one value
+            # An expanded axis has one value.
+            once = tuple(slice(None if step else 1) for step in place.stride)
             place.view(buffer)[once].copy_(tensor.detach()[once])
         return buffer
 

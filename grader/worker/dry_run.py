@@ -75,9 +75,8 @@ class DryRunner:
         self._check_launches: Callable[[], None] = lambda: None
         if how.has_cuda_cpp:
             self._check_launches = modes.enter_context(cuda_cpp(how.cuda_stand_in, pulse.beat))
-        if (
-            request.card
-        ):  # what is tuned against a fake clock must not reach the grade; only Triton's cache should
+        # What is tuned against a fake clock must not reach the grade; only Triton's cache should.
+        if request.card:
             os.environ.update(
                 dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"), tempfile.mkdtemp())
             )

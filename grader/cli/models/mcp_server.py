@@ -33,9 +33,8 @@ INSTRUCTIONS = (
 def server_for(tasks: dict[str, str], options: Options, results: Path | None) -> MCPServer:
     server = MCPServer("megaspec", instructions=INSTRUCTIONS, log_level="WARNING")
     tool = server.tool(structured_output=False)
-    device = cache(
-        lambda: checked_device(BatchOptions(**asdict(options)))
-    )  # late, so that the server starts at once
+    # Late, so that the server starts at once.
+    device = cache(lambda: checked_device(BatchOptions(**asdict(options))))
 
     @contextmanager
     def options_for(task: str, shape: str | None) -> Iterator[Options]:

@@ -34,9 +34,8 @@ class Comparison(Struct, kw_only=True):
     interval: tuple[float, float] | None = None
     modelled: bool = False  # the verdict, the ratio and the interval come from modelled times
     model_is_checked: bool | None = None  # on `target_gpu`
-    cut_to: dict[
-        str, Any
-    ] = {}  # what was changed for those times, if the real size is past the emulator's budget
+    # What was changed for those times, if the real size is past the emulator's budget.
+    cut_to: dict[str, Any] = {}
     bitwise_identical: bool | None = None
     pair_ratios: list[float] = []
     old: Side

@@ -18,8 +18,7 @@ class Profile:
     compiled_cfg: dict[str, Any] = field(default_factory=dict)
     rows: list[timeline.Span] = field(default_factory=list)
     modelled: Modelled | None = None
-    cut_to: dict[str, Any] = field(
-        default_factory=dict
-    )  # what was changed for that, to fit the emulator's budget
+    # What was changed for that, to fit the emulator's budget.
+    cut_to: dict[str, Any] = field(default_factory=dict)
     ncu_report: bytes = b""
     problems: list[str] = field(default_factory=list)  # what couldn't be collected, and why

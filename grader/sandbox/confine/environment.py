@@ -31,9 +31,8 @@ def worker_environment(environ: Mapping[str, str]) -> dict[str, str]:
         if _USUAL.fullmatch(name) and not _CREDENTIAL.search(name)
     }
     kept.pop("TRITON_INTERPRET", None)  # it would run a GPU's kernels on the CPU
-    kept.pop(
-        "TORCHINDUCTOR_CACHE_DIR", None
-    )  # each worker gets its own, and importing Dynamo sets the judge's
+    # Each worker gets its own, and importing Dynamo sets the judge's.
+    kept.pop("TORCHINDUCTOR_CACHE_DIR", None)
     kept["USER"] = machine.stand_in_user_name()  # a confined worker can't ask LDAP for the real one
     # torch.compile's process pool needs named semaphores in /dev/shm, which is closed to a worker.
     return kept | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}

@@ -12,9 +12,8 @@ from typing import Any
 
 # Where text lies within a value, outermost first. A step is the keys that reach it, or () if any key might.
 Steps = tuple[tuple[Any, ...], ...]
-Flows = Iterator[
-    tuple[ast.AST, Steps] | None
-]  # the values that text goes into; None if it may decide something
+# The values that text goes into; None if it may decide something.
+Flows = Iterator[tuple[ast.AST, Steps] | None]
 ANY, CALLED = (), ("()",)
 MOST_STEPS, MOST_ITEMS = 6, 100  # a deeper or longer collection counts as data, which keeps the search short
 

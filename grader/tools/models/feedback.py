@@ -43,11 +43,12 @@ _OTHERS_FRAME = re.compile(
 _FLAGS = "|".join(field.name.replace("_", "-") for field in fields(Options))
 _OPERATORS = rf"(?:(?<![\w-])--(?:{_FLAGS})(?![\w-])|\bmegaspec [a-z]|\bMEGASPEC_)"
 _ADVICE = [
-    re.compile(rf" \([^()\n]*{_OPERATORS}[^()\n]*\)"),  # a remark in brackets
-    re.compile(
-        rf"(;|(?<=\.) )((?!\. )[^;\n])*{_OPERATORS}.*"
-    ),  # else the line from that clause or sentence on
-    re.compile(rf",[^,\n]*{_OPERATORS}.*"),  # else from the last comma before it
+    # A remark in brackets.
+    re.compile(rf" \([^()\n]*{_OPERATORS}[^()\n]*\)"),
+    # Else the line from that clause or sentence on.
+    re.compile(rf"(;|(?<=\.) )((?!\. )[^;\n])*{_OPERATORS}.*"),
+    # Else from the last comma before it.
+    re.compile(rf",[^,\n]*{_OPERATORS}.*"),
 ]
 
 

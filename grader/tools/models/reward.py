@@ -41,9 +41,8 @@ class RewardFunction:
         self._in_reasoning = in_reasoning
         self.device = checked_device(options)
         self._given, self._results = given | {"device": self.device}, options.results
-        self._options = replace(
-            options, device=self.device, results=None
-        )  # a batch would reuse what it finds there
+        # A batch would reuse what it finds there.
+        self._options = replace(options, device=self.device, results=None)
         if (questions := Questions(self._options, self._task)).default is not None:
             questions.get(questions.default)
         if self.device == "cpu":
