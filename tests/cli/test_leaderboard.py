@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import subprocess
 import sys
@@ -174,7 +175,8 @@ def test_a_wrong_command_line_gets_one_line_and_writes_nothing(tmp_path, argumen
 def test_make_leaderboard_grades_the_shipped_solutions_and_writes_the_page(tmp_path):
     arguments = f"ARGS=--no-published --device cpu --repeat 2 --results '{tmp_path}' --out '{tmp_path}/out'"
     command = ["make", "-s", "leaderboard", f"PYTHON={sys.executable}", "TASK=tile-sum-squares", arguments]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    uncompiled = os.environ | {"TORCHDYNAMO_DISABLE": "1"}  # else `compiled` takes most of a minute
+    done = subprocess.run(command, cwd=ROOT, env=uncompiled, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert [record.solution for record in store.load_all([tmp_path]).records].count("eager") == 2
     assert "tiles/s" in done.stdout

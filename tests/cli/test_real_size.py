@@ -1,5 +1,8 @@
 """With a user's defaults and no GPU, each command sees a mistake that only the real size shows."""
 
+import json
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +10,7 @@ from grader import store
 from grader.host import machine
 from tests.support.commands import command
 from tests.support.grading import SAMPLES
+from tests.support.repositories import git
 
 pytestmark = [
     pytest.mark.triton,
@@ -31,6 +35,19 @@ def test_the_wrong_numbers_are_those_of_the_real_size(run, words):
 
 def test_compare_refuses_the_change(run):
     assert "new ends in wrong" in run("compare", "right.py", "short.py").output
+
+
+def test_regress_refuses_a_new_file(run, tmp_path):
+    git(tmp_path, "init", "--initial-branch=main")
+    git(tmp_path, "commit", "--allow-empty", "--message=start")
+    code, said = run("regress", "short.py", "--against", "main")
+    assert code == 1 and re.search("short +wrong", said), said
+
+
+def test_a_completion_gets_the_verdict_of_the_real_size(run, tmp_path):
+    (tmp_path / "answers.jsonl").write_text(json.dumps({"completion": (tmp_path / "short.py").read_text()}))
+    (model,) = json.loads(run("evaluate", "answers.jsonl", "--json").output)["models"]
+    assert (model["statuses"], model["score"]) == ({"wrong": 1}, 0)
 
 
 def test_a_sweep_and_its_record_reach_the_real_size(run, tmp_path):

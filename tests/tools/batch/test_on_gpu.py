@@ -9,6 +9,7 @@ import pytest
 import grader
 from grader.host import gpus, locks
 from grader.host.gpus import sm_count
+from grader.judge import blame
 from grader.judge.checks import gates
 from grader.judge.emulated import precompile
 from grader.judge.job import make_job
@@ -21,7 +22,7 @@ from tests.support.nvml import Card, fake_nvml
 from tests.support.timing import limit_only
 
 L40S = Card("Simulated GPU", "GPU-simulated", (8, 9), cores=18176)
-SOURCE = (SAMPLES / "precompile" / "launches_for_real.py").read_text() + '\nHAND_OVER = "plain"\n'
+SOURCE = (SAMPLES / "precompile" / "launches_for_real.py").read_text()
 QUICK = SOURCE.replace("LOOKS_UP = True", "LOOKS_UP = False")
 
 
@@ -55,6 +56,8 @@ def batch(server, machine_with, monkeypatch, tmp_path):
     taken, take = [], locks.gpu
     monkeypatch.setattr(locks, "gpu", lambda name: taken.append(name) or take(name))
     monkeypatch.setattr(fork_server, "shared", lambda: server)
+    # Each solution's worker would compile and emulate the sealed call's kernels, which have tests of their own.
+    monkeypatch.setattr(blame, "reason_for_plain", lambda problem: "a test asks for it")
     monkeypatch.setattr(gates, "MOST_HIDDEN_US", 1e9)
     text = (SAMPLES / "fit" / "rows_task.py").read_text()
     (task := tmp_path / "task.py").write_text(

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from grader import store
+from grader.core import paths
 from grader.core.verdict import UsageError
 from grader.options import Options
 from grader.task import load_task, shipped_tasks
@@ -38,6 +39,10 @@ ODD = 'it\'s a "kernel" $(touch pwned); é'
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with sshd.running_host(tmp_path_factory.mktemp("host")) as running:
+        # So that the emulator is not compiled once more for the host.
+        (ours := paths.cache_home() / "remembered").mkdir(parents=True, exist_ok=True)
+        (cache := running.home / ".cache" / "megaspec").mkdir(parents=True)
+        (cache / ours.name).symlink_to(ours)
         yield running
 
 
