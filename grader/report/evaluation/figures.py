@@ -64,8 +64,9 @@ def _figures(outcomes: list[SampleOutcome], timed: bool) -> ModelFigures:
     samples = pd.DataFrame(map(_values, counted), columns=columns)
     by_shape = samples.groupby([*_TASK, "shape"])
     means, counts = _over_tasks(by_shape.mean()), by_shape.size()
-    chances = pd.DataFrame(map(pass_at_each_k, counts, by_shape["passes"].sum()), counts.index)
-    pass_at = _over_tasks(chances.dropna(axis="columns")).values()  # up to the fewest samples of any shape
+    fewest = min(counts, default=0)  # pass@k goes as far as every shape has samples
+    chances = [each[:fewest] for each in map(pass_at_each_k, counts, by_shape["passes"].sum())]
+    pass_at = _over_tasks(pd.DataFrame(chances, counts.index)).values()
     compared = timed and all(each.speedup for each in counted if each.status is Status.PASS)
     statuses = Counter(each.status for each in outcomes)
     return ModelFigures(
