@@ -74,8 +74,8 @@ def results(board: Board) -> str:
     ]
     if board.clock.is_older:
         about.append(
-            "This is the only board with all four, and it has the grader's older clock, so new grades can't be"
-            " compared with it.\nThat command also shows a board with [today's clock](docs/grading.md#the-clock)."
+            "They were timed with an older clock, so don't compare new grades with them.\nThe same command also"
+            " shows some solutions on [today's clock](docs/grading.md#the-clock)."
         )
     picture = "![The table's speeds as a chart](docs/leaderboard.png)"
     return "\n" + "\n\n".join(["\n".join(about), "\n".join(lines), picture]) + "\n\n"

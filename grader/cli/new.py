@@ -35,5 +35,5 @@ def new(
         f"copied {solution.name} to {entry}" + (f", with {', '.join(map(str, siblings))}" if siblings else "")
     )
     if source is None and not solution.literal("PREFERENCE", 0):
-        show("note: no tuned solution runs here, so this one is right but may fail a gate")
+        show("note: torch does its work, so it is right, but may fail a gate until your kernel does")
     show(f"next: {command_line('grade', str(entry), options)}")

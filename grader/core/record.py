@@ -44,7 +44,7 @@ def launch_totals(launches: Iterable[Launches]) -> list[Launches]:
         Launches(
             kind,
             name,
-            count=len(group),
+            count=sum(launch.count for launch in group),
             total_us=round(sum(launch.total_us for launch in group), 3),
             longest_us=max(launch.longest_us for launch in group),
             bytes_to_host=sum(launch.bytes_to_host for launch in group),

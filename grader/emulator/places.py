@@ -4,7 +4,7 @@ import linecache
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from grader.emulator.ptx.parse import SourcePlace
+from grader.emulator.ptx.parse import MOVED, SourcePlace
 
 _BRIEF_TEXT = 60
 
@@ -29,10 +29,14 @@ class Sources:
         return own or [("an unknown line", "")]
 
     def whole(self, place: SourcePlace) -> str:
-        return ", called from ".join(f"{name} `{text}`" for name, text in self.lines(place))
+        return _doubt(place) + ", called from ".join(f"{name} `{text}`" for name, text in self.lines(place))
 
     def brief(self, place: SourcePlace) -> str:
         """Short enough for a reason to hold several."""
         (name, text), *callers = self.lines(place)
         text = text if len(text) <= _BRIEF_TEXT else text[:_BRIEF_TEXT] + "…"
-        return f"{name} `{text}`" + (f" (from {callers[-1][0]})" if callers else "")
+        return f"{_doubt(place)}{name} `{text}`" + (f" (from {callers[-1][0]})" if callers else "")
+
+
+def _doubt(place: SourcePlace) -> str:
+    return "a line that the compiler has moved next to " * (MOVED in place)

@@ -29,6 +29,7 @@ class Words(NamedTuple):
     release: str
     acquire: str
     acquire_trap: str
+    acquire_too: str  # for an atomic that already releases
     poll: str
     grid_wait: str
     ordinary_load: str
@@ -41,6 +42,7 @@ _TRITON = Words(
     'a sem="release" atomic',
     'sem="acquire"',
     "; Triton may delete an acquire whose result is unused",
+    'sem="acq_rel"',
     'tl.atomic_add(p, 0, sem="acquire"), or poll the data itself with volatile=True',
     "gdc_wait()",
     "Use an ordinary load",
@@ -55,6 +57,7 @@ WORDS = {
         "__threadfence() and an atomic",
         "a __threadfence() after it",
         "",
+        "a __threadfence() after it",
         "an atomic or a volatile load",
         "cudaGridDependencySynchronize()",
         "Load it without __ldg, and not through a const __restrict__ pointer",
@@ -225,8 +228,11 @@ def _race(m: Machine, launch: Launch, before: Launch | None) -> str:
         advice = f"One thread makes the release at {release}, maybe before the others' stores"
         advice += f"; call {words.barrier} before it"
     else:
-        advice = f"The signal is read at {sources.brief(_place(launch, m.missing_site))}, which needs {words.acquire}"
-        advice += words.acquire_trap
+        releases = int(program.sites["traits"][m.missing_site]) & Trait.RELEASES
+        needed = words.acquire_too if releases else words.acquire + words.acquire_trap
+        advice = (
+            f"The signal is read at {sources.brief(_place(launch, m.missing_site))}, which needs {needed}"
+        )
     if launch.kernel.module.language == "cuda" and not within:
         advice += ". Or call grid.sync() between the two"
     return f"{clash}, and nothing orders the two. {advice}{words.pipelining * (Agent.COPY in agents)}"

@@ -52,7 +52,7 @@ def entries_of(solution: ModuleType, path: Path, setup: Start) -> Entries:
         entries = Entries(build, lambda made, *inputs: made(*inputs))
     else:
         wanted = f"class ModelNew, and no function {missing[0]}" if module else f"function {missing[0]}"
-        raise Failure(Status.CRASH, f"{path.name} defines no {wanted}")
+        raise Failure(Status.CRASH, f"{path.name} defines no {wanted}; check that --task names its task")
     if not module:
         return entries
     _follow_the_cfg(solution, module.changed)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from grader.emulator.errors import Unsupported
 
 SourcePlace = tuple[tuple[str, int], ...]  # a file and a line of the source, and then those that called it
+MOVED = ("", 0)  # first in the place of a load or store that has no line, and borrows the one before
 
 _COMMENT = re.compile(r"(^[ \t]*\.(?:loc|file)\b.*)|//.*|/\*(?s:.*?)(?:\*/|\Z)", re.M)
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?(?:// end inline asm|\Z)", re.S)
@@ -116,6 +117,7 @@ class _Parser:
         }
         self.callers: dict[str, SourcePlace] = {}  # by position, for code that was inlined there
         self.place: SourcePlace = ()
+        self.has_line = True
         self.top = Scope()  # it also lists the global variables of inner scopes
 
     def pieces(self) -> Iterator[tuple[str, str]]:
@@ -160,7 +162,8 @@ class _Parser:
                 (name, int(n)) for name, n in re.findall(r"@\[ ([^@]+?):(\d{1,9})(?::\d+)? ", comment)
             )
         file, number, _ = map(int, position.split())
-        if number:  # the compiler gives line 0 to code that it has merged
+        self.has_line = bool(number)  # the compiler gives line 0 to code that it has merged or moved
+        if number:
             self.place = self.callers[position] = ((self.files.get(file, ""), number), *callers)
 
     def function(self, head: str, top: Scope) -> tuple[Function, Scope]:
@@ -188,7 +191,9 @@ class _Parser:
                     self.top.names[f"{variable.name} {len(self.top.names)}"] = variable
         elif found := _STATEMENT.fullmatch(text):
             negated, guard, opcode, operands = found.groups()
-            body.append(Statement(opcode, split(operands), guard, bool(negated), scope, self.place))
+            is_moved_access = not self.has_line and opcode.startswith(("ld.", "st."))
+            place = (MOVED, *self.place) if is_moved_access else self.place
+            body.append(Statement(opcode, split(operands), guard, bool(negated), scope, place))
         elif text:
             raise Unsupported(f"the emulator can't read this PTX: {text[:60]!r}")
 

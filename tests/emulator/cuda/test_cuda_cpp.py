@@ -61,6 +61,14 @@ def test_bugs_within_a_block_are_found_with_their_lines(gpu, capfd):
 
 
 @needs_nvcc
+def test_a_load_that_has_lost_its_line_is_not_given_the_barriers(gpu):
+    with pytest.raises(
+        Race, match=r"loads at (a line that the compiler has moved next to|kernels.cu:\d+ `x)"
+    ):
+        compiled("kernels.cu", "hoisted")(block=(64, 1, 1), args=[torch.rand(64, device="cuda")])
+
+
+@needs_nvcc
 def test_wmma_multiplies_in_every_shape_and_layout(gpu):
     a, b, c = (torch.randint(-5, 6, (*more, 32, 32)).float() for more in ((), (), (6,)))
     compiled("products.cu", "products")(block=(32, 1, 1), args=[a.cuda(), b.cuda(), got := c.cuda()])

@@ -14,3 +14,12 @@ extern "C" __global__ void reverse(float* x, int bug) {
   if (bug == 5 && threadIdx.x == 7) printf("thread %d has %.1f\n", threadIdx.x, x[7]);
   assert(bug != 6);
 }
+
+// nvcc makes one load of both uses of tile[0], and gives it no line.
+extern "C" __global__ void hoisted(float* x) {
+  __shared__ float tile[64];
+  tile[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  if (threadIdx.x == 0) tile[0] = tile[0] + tile[32];
+  x[threadIdx.x] = tile[0];
+}

@@ -1,6 +1,7 @@
 """`explain` names the cause of a planted bug."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -41,6 +42,12 @@ def test_a_failed_gate_lists_the_kernels_and_their_shares():
     shares = [float(line.split(", ")[1].partition("%")[0]) for line in said["kernel"].splitlines()]
     assert "mul" in said["kernel"] and "1 per call" in said["kernel"]
     assert sum(shares) == pytest.approx(100, abs=0.5)
+
+
+def test_the_kernels_listed_add_up_to_the_count_in_the_verdict():
+    record, said = explained("eager")
+    counts = re.findall(r"([\d.]+) per call", said["kernel"])
+    assert sum(map(float, counts)) > 0.8 * record.kernels_per_call > 2 * len(counts)
 
 
 def test_a_task_without_hooks_is_explained_too():
