@@ -44,18 +44,7 @@ VARIANTS: dict[str, list[dict[str, Any]]] = {
         {"blocks_per_sm": 3},
         {"tile_weights": 32768, "blocks_per_sm": 2},
     ],
-    "gluon_rows": [
-        {},
-        *({"flight": tiles} for tiles in (1, 2, 6)),
-        *({"pin": 14, "pin_bias": 60, "pin_last": last, "keep_to": 0} for last in (0, 1)),
-        *({name: 1} for name in ("keep_last", "others_normal", "block_major")),
-        *({name: 0} for name in ("early", "touch", "job_rest")),
-        *({name: 600} for name in ("gap", "delay")),
-        {"cheap_warps": 7},
-        {"hold": 16},
-        {"copies": 4},
-        {"rest": 100},
-    ],
+    "gluon_rows": [{}, {"flight": 1}, {"flight": 2}, {"flight": 6}, {"cheap_warps": 7}],
 }
 
 

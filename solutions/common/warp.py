@@ -12,10 +12,12 @@ A *piece* is 16 bytes: a tuple of four words. Addresses in shared memory are int
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.language.target_info import cuda_capability_geq
 
 SPIN_LIMIT = gl.constexpr(1 << 24)  # some seconds
 WORDS = gl.constexpr((gl.int32,) * 4)
 FLOATS = gl.constexpr((gl.float32,) * 4)
+TWO_FLOATS = gl.constexpr((gl.float32,) * 2)
 
 
 @gluon.jit
@@ -59,6 +61,29 @@ def from_lane(value: gl.tensor, source: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
+def number() -> gl.tensor:
+    """This warp's. The shuffle shows the compiler that all the lanes have the same, so branch on this."""
+    return from_lane(thread() >> 5, 0)
+
+
+@gluon.jit
+def sum_over(value: gl.tensor, LANES: gl.constexpr) -> gl.tensor:
+    """Among each LANES neighbouring lanes, a power of two."""
+    for bit in gl.static_range(5):
+        if 1 << bit < LANES:
+            value += from_lane(value, lane() ^ (1 << bit))
+    return value
+
+
+@gluon.jit
+def max_over(value: gl.tensor, LANES: gl.constexpr) -> gl.tensor:
+    for bit in gl.static_range(5):
+        if 1 << bit < LANES:
+            value = gl.maximum(value, from_lane(value, lane() ^ (1 << bit)))
+    return value
+
+
+@gluon.jit
 def highest(value: gl.tensor) -> gl.tensor:
     return _ask("redux.sync.max.s32 $0, $1, -1;", "=r,r", (value,), gl.int32)
 
@@ -96,27 +121,22 @@ def sync_block() -> None:
 
 
 @gluon.jit
+def sync_first(THREADS: gl.constexpr) -> None:
+    """A barrier for only the first warps of the block."""
+    _ask("bar.sync 1, $1;", "=r,n", (gl.to_tensor(THREADS),), gl.int32)
+
+
+@gluon.jit
 def fence_before_copies() -> None:
     """Order this thread's use of shared memory before the bulk copies that follow the next `sync_block`."""
-    _ask("fence.proxy.async.shared::cta;", "=r", (), gl.int32)
+    if cuda_capability_geq(9):
+        _ask("fence.proxy.async.shared::cta;", "=r", (), gl.int32)
 
 
 @gluon.jit
 def sleep(nanoseconds: gl.tensor) -> None:
     if nanoseconds > 0:
         _do("nanosleep.u32 $2;", "r", (gl.to_tensor(nanoseconds),), True)
-
-
-@gluon.jit
-def clock() -> gl.tensor:
-    return _ask("mov.u32 $0, %clock;", "=r", (), gl.int32)
-
-
-@gluon.jit
-def wait_cycles(since: gl.tensor, cycles: gl.tensor) -> None:
-    if cycles > 0:
-        while lanes_where(clock() - since < cycles) != 0:
-            pass
 
 
 @gluon.jit
@@ -134,6 +154,12 @@ def claim_shared(KIB: gl.constexpr) -> gl.tensor:
     """The address of the kernel's only allocation. The store keeps the compiler from dropping it."""
     memory = gl.allocate_shared_memory(gl.int32, [KIB, 256], gl.SwizzledSharedLayout(1, 1, 1, [0]))
     memory.index(0).store(gl.full([256], 0, gl.int32, gl.BlockedLayout([1], [32], [gl.num_warps()], [0])))
+    return shared_memory()
+
+
+@gluon.jit
+def shared_memory() -> gl.tensor:
+    """What `claim_shared` has returned."""
     return _compute("mov.u32 $0, global_smem;", "=r", (), gl.int32)
 
 
@@ -153,8 +179,30 @@ def read_piece(address: gl.tensor) -> gl.tuple:
 
 
 @gluon.jit
-def write_piece(address: gl.tensor, piece: gl.tuple) -> None:
-    _do("st.volatile.shared.v4.b32 [$2], {$3, $4, $5, $6};", "r,r,r,r,r", (address,) + piece, True)
+def reread_piece(piece: gl.tuple, address: gl.tensor, when: gl.tensor) -> gl.tuple:
+    """The lanes that don't ask keep `piece`."""
+    text: gl.constexpr = "@$9 ld.volatile.shared.v4.b32 {$0, $1, $2, $3}, [$8];"
+    return _ask(text, "=r,=r,=r,=r,0,1,2,3,r,b", piece + (address, when), WORDS)
+
+
+@gluon.jit
+def read_floats(address: gl.tensor) -> gl.tuple:
+    return _ask("ld.volatile.shared.v4.f32 {$0, $1, $2, $3}, [$4];", "=f,=f,=f,=f,r", (address,), FLOATS)
+
+
+@gluon.jit
+def read_pair(address: gl.tensor) -> gl.tuple:
+    return _ask("ld.volatile.shared.v2.f32 {$0, $1}, [$2];", "=f,=f,r", (address,), TWO_FLOATS)
+
+
+@gluon.jit
+def write_piece(address: gl.tensor, piece: gl.tuple, when: gl.tensor = True) -> None:
+    _do("st.volatile.shared.v4.b32 [$2], {$3, $4, $5, $6};", "r,r,r,r,r", (address,) + piece, when)
+
+
+@gluon.jit
+def write_pair(address: gl.tensor, pair: gl.tuple, when: gl.tensor) -> None:
+    _do("st.volatile.shared.v2.b32 [$2], {$3, $4};", "r,r,r", (address,) + pair, when)
 
 
 @gluon.jit
@@ -179,8 +227,8 @@ def take_ticket(counter: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def make_signal(signal: gl.tensor, when: gl.tensor) -> None:
-    _do("mbarrier.init.shared.b64 [$2], 1;", "r", (signal,), when)
+def make_signal(signal: gl.tensor, when: gl.tensor, GIVERS: gl.constexpr = 1) -> None:
+    _do("mbarrier.init.shared.b64 [$2], $3;", "r,r", (signal, gl.to_tensor(GIVERS)), when)
 
 
 @gluon.jit
@@ -192,8 +240,9 @@ def give_signal(signal: gl.tensor) -> None:
 @gluon.jit
 def _has_come(signal: gl.tensor, parity: gl.tensor) -> gl.tensor:
     """Wait a while. `parity` is 0 for the first time that a signal is given, 1 for the second, and so on in turn."""
+    WAIT: gl.constexpr = "try_wait" if cuda_capability_geq(9) else "test_wait"
     text: gl.constexpr = (
-        "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [$1], $2; selp.b32 $0, 1, 0, p;}"
+        "{.reg .pred p; mbarrier." + WAIT + ".parity.shared.b64 p, [$1], $2; selp.b32 $0, 1, 0, p;}"
     )
     return _ask(text, "=r,r,r", (signal, gl.to_tensor(parity)), gl.int32) != 0
 
@@ -209,28 +258,32 @@ def wait_for_signal(signal: gl.tensor, parity: gl.tensor) -> None:
 
 
 @gluon.jit
-def cache_policy(PRIORITY: gl.constexpr) -> gl.tensor:
-    return _compute("createpolicy.fractional.L2::" + PRIORITY + ".b64 $0, 1.0;", "=l", (), gl.int64)
+def copy_in(target: gl.tensor, sources: gl.tuple, SIZE: gl.constexpr, signal: gl.tensor) -> None:
+    """Start copying SIZE bytes to shared memory, an equal part from each source. The signal says when all are there.
 
-
-@gluon.jit
-def copy_in(
-    target: gl.tensor, source: gl.tensor, size: gl.constexpr, signal: gl.tensor, policy: gl.tensor
-) -> None:
-    """Start copying `size` bytes to shared memory. The signal is given when they are there."""
-    first, size_bytes = lane() == 0, gl.to_tensor(size)
-    _do("mbarrier.arrive.expect_tx.shared.b64 _, [$2], $3;", "r,r", (signal, size_bytes), first)
-    _do(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [$2], [$3], $4, [$5], $6;",
-        "r,l,r,r,l",
-        (target, source, size_bytes, signal, policy),
-        first,
-    )
-
-
-@gluon.jit
-def bring_to_l2(source: gl.tensor, size: gl.constexpr, when: gl.tensor) -> None:
-    _do("cp.async.bulk.prefetch.L2.global [$2], $3;", "l,r", (source, gl.to_tensor(size)), when)
+    L2 gives these bytes up first, and so keeps the mailboxes.
+    """
+    PART: gl.constexpr = SIZE // len(sources)
+    if cuda_capability_geq(9):
+        first = lane() == 0
+        policy = _compute("createpolicy.fractional.L2::evict_first.b64 $0, 1.0;", "=l", (), gl.int64)
+        _do("mbarrier.arrive.expect_tx.shared.b64 _, [$2], $3;", "r,r", (signal, gl.to_tensor(SIZE)), first)
+        for k in gl.static_range(len(sources)):
+            _do(
+                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                " [$2], [$3], $4, [$5], $6;",
+                "r,l,r,r,l",
+                (target + k * PART, sources[k], gl.to_tensor(PART), signal, policy),
+                first,
+            )
+    else:  # these cards have no bulk copies
+        for k in gl.static_range(len(sources)):
+            for start in range(0, PART, 512):
+                at = start + 16 * lane()
+                operands = target + k * PART + at, sources[k].to(gl.int64) + at
+                _do("cp.async.cg.shared.global [$2], [$3], 16;", "r,l", operands, at < PART)
+        _do("cp.async.mbarrier.arrive.shared.b64 [$2];", "r", (signal,), True)
+        give_signal(signal)
 
 
 @gluon.jit
@@ -241,6 +294,18 @@ def touch(source: gl.tensor, when: gl.tensor) -> None:
 @gluon.jit
 def load_constant_piece(source: gl.tensor) -> gl.tuple:
     return _ask("ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l", (source,), WORDS)
+
+
+@gluon.jit
+def load_constant_floats(source: gl.tensor) -> gl.tuple:
+    return _ask("ld.global.nc.v4.f32 {$0, $1, $2, $3}, [$4];", "=f,=f,=f,=f,l", (source,), FLOATS)
+
+
+@gluon.jit
+def load_piece(source: gl.tensor, when: gl.tensor) -> gl.tuple:
+    """Zeros in the lanes that don't ask."""
+    text: gl.constexpr = "@$9 ld.global.cg.v4.b32 {$0, $1, $2, $3}, [$8];"
+    return _ask(text, "=r,=r,=r,=r,0,1,2,3,l,b", (gl.to_tensor(0),) * 4 + (source, gl.to_tensor(when)), WORDS)
 
 
 @gluon.jit
@@ -264,6 +329,16 @@ def store_piece(target: gl.tensor, piece: gl.tuple, when: gl.tensor) -> None:
     _do("st.relaxed.gpu.global.v4.b32 [$2], {$3, $4, $5, $6};", "l,r,r,r,r", (target,) + piece, when)
 
 
+@gluon.jit
+def add_and_release(counter: gl.tensor, when: gl.tensor) -> None:
+    _do("red.release.gpu.global.add.s32 [$2], 1;", "l", (counter,), when)
+
+
+@gluon.jit
+def acquire(counter: gl.tensor) -> gl.tensor:
+    return _ask("ld.acquire.gpu.global.b32 $0, [$1];", "=r,l", (counter,), gl.int32)
+
+
 # Arithmetic
 
 
@@ -276,6 +351,26 @@ def to_word(low: gl.tensor, high: gl.tensor) -> gl.tensor:
 @gluon.jit
 def as_float(word: gl.tensor) -> gl.tensor:
     return word.to(gl.float32, bitcast=True)
+
+
+@gluon.jit
+def as_word(value: gl.tensor) -> gl.tensor:
+    return value.to(gl.int32, bitcast=True)
+
+
+@gluon.jit
+def exp2(x: gl.tensor) -> gl.tensor:
+    return _compute("ex2.approx.ftz.f32 $0, $1;", "=f,f", (x,), gl.float32)
+
+
+@gluon.jit
+def log2(x: gl.tensor) -> gl.tensor:
+    return _compute("lg2.approx.ftz.f32 $0, $1;", "=f,f", (x,), gl.float32)
+
+
+@gluon.jit
+def reciprocal(x: gl.tensor) -> gl.tensor:
+    return _compute("rcp.approx.ftz.f32 $0, $1;", "=f,f", (x,), gl.float32)
 
 
 @gluon.jit
@@ -294,3 +389,21 @@ def multiply_add(a: gl.tuple, b: gl.tuple, sums: gl.tuple) -> gl.tuple:
         a + b + sums,
         FLOATS,
     )
+
+
+@gluon.jit
+def multiply_eight(a: gl.tensor, b: gl.tensor) -> gl.tuple:
+    """The product of two 8 × 8 matrices of bf16. Lane 4g + t has two numbers of row g, or for `b` of column g."""
+    sums = _ask(
+        "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $7, $7, $7};",
+        "=f,=f,=f,=f,r,r,r,f",
+        (a, gl.to_tensor(0), b, gl.to_tensor(0.0)),
+        FLOATS,
+    )
+    return sums[0], sums[1]
+
+
+@gluon.jit
+def transposed(matrix: gl.tensor) -> gl.tensor:
+    """Of such a matrix."""
+    return _ask("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", "=r,r", (matrix,), gl.int32)

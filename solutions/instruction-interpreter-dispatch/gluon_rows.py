@@ -38,6 +38,8 @@ from triton.experimental.gluon import language as gl
 DEVICES = ("cuda", "emulator")
 PREFERENCE = 2
 
+SPARE_REST = gl.constexpr(300)  # nanoseconds between a spare block's polls
+
 
 class Call(NamedTuple):
     """The kernel's pointers, and the address of its shared memory."""
@@ -56,17 +58,17 @@ def listed_slot(C: gl.tuple, place: gl.tensor, AT: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def do_matvecs(C: gl.tuple, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> None:
+def do_matvecs(C: gl.tuple, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr) -> None:
     host = warp.take_ticket(C.shared + AT.tickets)
     while host < end:
         slot, buffer = listed_slot(C, host, AT), 0
         while slot != 0:  # the host, and then its riders
-            prepare_to_send(C, slot, S, T)
+            prepare_to_send(C, slot, S)
             source = fetch(C.program, slot - 1)[1]
             warp.wait_for_signal(C.shared + AT.done + 8 * source, 0)
-            x = completed(C, find_in_block(C, source, S, AT), (source,), T.rest, S, T)
-            buffer = wait_for_tile(C, host, AT, T)
-            send_rows(C, slot, tile_times(C.shared + buffer * S.tile_bytes, x), S, AT, T)
+            x = completed(C, find_in_block(C, source, S, AT), (source,), 0, S)
+            buffer = wait_for_tile(C, host, AT)
+            send_rows(C, slot, tile_times(C.shared + buffer * S.tile_bytes, x), S, AT)
             slot = warp.read(C.shared + AT.links + 4 * slot)
         warp.combine("add.s32", C.shared + AT.finished + 4 * buffer, 1, warp.lane() == 0)
         host = warp.take_ticket(C.shared + AT.tickets)
@@ -80,7 +82,6 @@ def do_cheap_ops(
     cheap_warp: gl.tensor,
     S: gl.constexpr,
     AT: gl.constexpr,
-    T: gl.constexpr,
 ) -> None:
     place = first + warp.take_ticket(C.shared + AT.tickets + 4)
     while place < end:
@@ -91,26 +92,24 @@ def do_cheap_ops(
         a, b = find_in_block(C, src0, S, AT), filled_with(0, S)
         if reads_two(op):
             b = find_in_block(C, src1, S, AT)
-        both = completed(C, a + b, (src0, src1), T.rest, S, T)
+        both = completed(C, a + b, (src0, src1), 0, S)
         result = cheap_op(op, both[: S.pieces], both[S.pieces :], S)
         share_in_block(C, cheap_warp, slot, as_vector(result), S, AT)
         if slot % S.blocks == gl.program_id(0):
-            send_whole(C, slot, result, S, T)
+            send_whole(C, slot, result, S)
         place = first + warp.take_ticket(C.shared + AT.tickets + 4)
 
 
 @gluon.jit
-def do_spare_ops(
-    C: gl.tuple, first: gl.tensor, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr
-) -> None:
+def do_spare_ops(C: gl.tuple, first: gl.tensor, end: gl.tensor, S: gl.constexpr, AT: gl.constexpr) -> None:
     first += gl.program_id(0) - S.blocks
     place = first + warp.take_ticket(C.shared + AT.tickets) * S.spare_blocks
     while place < end:
         slot = listed_slot(C, place, AT)
         op, src0, src1, _ = fetch(C.program, slot - 1)
         wanted = filled_with(EMPTY, S) + filled_with(gl.where(reads_two(op), EMPTY, 0), S)
-        both = completed(C, wanted, (src0, src1), T.spare_rest, S, T)
-        send_whole(C, slot, cheap_op(op, both[: S.pieces], both[S.pieces :], S), S, T)
+        both = completed(C, wanted, (src0, src1), SPARE_REST, S)
+        send_whole(C, slot, cheap_op(op, both[: S.pieces], both[S.pieces :], S), S)
         place = first + warp.take_ticket(C.shared + AT.tickets) * S.spare_blocks
 
 
@@ -124,32 +123,31 @@ def interpret_rows(
     next_boxes: gl.tensor,
     S: gl.constexpr,
     AT: gl.constexpr,
-    T: gl.constexpr,
 ) -> None:
     C = Call(program, bank, slots, boxes, next_boxes, warp.claim_shared(S.shared_kib))
     # The shuffle shows the compiler that all the lanes have the same number.
     block, role = gl.program_id(0), warp.from_lane(warp.thread() >> 5, 0)
     own_x0 = gl.load(x0 + ROWS * gl.minimum(block, S.blocks - 1) + (warp.lane() >> 2))
-    hosts_end, cheap_end, spare_end = make_plan(C, S, AT, T)
+    hosts_end, cheap_end, spare_end = make_plan(C, S, AT)
     if block >= S.blocks:
-        do_spare_ops(C, cheap_end, spare_end, S, AT, T)
+        do_spare_ops(C, cheap_end, spare_end, S, AT)
     elif role == 0:
-        load_tiles(C, hosts_end, S, AT, T)
-    elif role <= T.cheap_warps:
+        load_tiles(C, hosts_end, S, AT)
+    elif role <= S.cheap_warps:
         if role == 1:
-            send_rows(C, 0, own_x0, S, AT, T)
-        do_cheap_ops(C, hosts_end, cheap_end, role - 1, S, AT, T)
+            send_rows(C, 0, own_x0, S, AT)
+        do_cheap_ops(C, hosts_end, cheap_end, role - 1, S, AT)
     else:
-        do_matvecs(C, hosts_end, S, AT, T)
+        do_matvecs(C, hosts_end, S, AT)
 
 
 class RowsInterpreter:
     def __init__(self, bank: Tensor, cfg: dict[str, Any], multiprocessors: int, tuning: Tuning) -> None:
         shape, places = lay_out(cfg, multiprocessors, tuning)
-        self.bank = as_tiles(bank, tuning.block_major)
+        self.bank = as_tiles(bank)
         self.slots = bank.new_empty(shape.n + 1, shape.d, dtype=torch.float32)
-        self.boxes = list(self.bank.new_full((2, tuning.copies, shape.n + 1, shape.d // 2), EMPTY.value))
-        self.constants = [as_constants(each) for each in (shape, places, tuning)]
+        self.boxes = list(self.bank.new_full((2, shape.n + 1, shape.d // 2), EMPTY.value))
+        self.constants = [as_constants(each) for each in (shape, places)]
         self.compiled: Any = None  # Triton's kernel once it has run, which knows its registers and spills
         blocks = shape.blocks + shape.spare_blocks
         self.launch = prepare_launch(

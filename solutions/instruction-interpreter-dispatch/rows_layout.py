@@ -12,28 +12,10 @@ MOST_BUFFERS, MOST_SPARE_BLOCKS, MOST_MATRICES = 16, 4, 256
 
 
 class Tuning(NamedTuple):
-    """`benchmarks.gpu_interpreters` tries other values. A switch is 0 or 1."""
+    """`benchmarks.gpu_interpreters` tries other values."""
 
     cheap_warps: int = 5
     flight: int = 3  # tiles on their way at once, which results and polls may have to queue behind
-    gap: int = 0  # clock cycles from one load to the next, at least
-    pin: int = 0  # so many of the bank's first matrices are always left in L2
-    pin_last: int = 0  # as `evict_last`
-    pin_bias: int = 0  # such a matrix gives up its buffer as if it were needed this many instructions later
-    keep_from: int = 32  # another is left in L2 if it is next needed within this range of instructions
-    keep_to: int = 160
-    keep_last: int = 0  # as `evict_last`
-    others_normal: int = 0  # the rest are loaded as `evict_normal`, and not `evict_first`
-    hold: int = 0  # a buffer isn't given up if its matrix is needed within this many instructions
-    early: int = 8  # the matrices of so many instructions are asked for before the plan is made
-    touch: int = 1  # a mailbox is brought into L2 before it is written
-    rest: int = 0  # nanoseconds between polls
-    delay: int = 0  # clock cycles before the first poll
-    spare_rest: int = 300  # nanoseconds between a spare block's polls
-    job_rest: int = 50  # and between a warp's looks for its tile's seat
-    copies: int = 1  # of each mailbox, so that fewer blocks poll each; a power of two
-    rounds: int = 5  # the longest chain of cheap ops that the plan can show to be unneeded
-    block_major: int = 0  # a block's tiles lie together in memory, and not a matrix's
 
 
 class Places(NamedTuple):
@@ -66,6 +48,8 @@ class Shape(NamedTuple):
     tile_bytes: int
     buffers: int
     shared_kib: int
+    cheap_warps: int
+    flight: int
 
 
 def fits(cfg: dict[str, Any], card: Any) -> bool:
@@ -93,6 +77,16 @@ def lay_out(cfg: dict[str, Any], multiprocessors: int, tuning: Tuning) -> tuple[
         places[name], end = end, end + size
     spare_blocks = min(MOST_SPARE_BLOCKS, multiprocessors - blocks)
     shape = Shape(
-        n, d, cfg["eps"], n_bank, blocks, spare_blocks, d // 256, tile_bytes, buffers, triton.cdiv(end, 1024)
+        n,
+        d,
+        cfg["eps"],
+        n_bank,
+        blocks,
+        spare_blocks,
+        d // 256,
+        tile_bytes,
+        buffers,
+        triton.cdiv(end, 1024),
+        *tuning,
     )
     return shape, Places(**places)

@@ -18,13 +18,12 @@ ADD = gl.constexpr(1)
 RMSNORM = gl.constexpr(2)
 
 
-def as_tiles(bank: Tensor, block_major: int) -> Tensor:
+def as_tiles(bank: Tensor) -> Tensor:
     """The bank in words, with each tile in the order in which `tile_times` reads it."""
     n_bank, d, _ = bank.shape
     # A column is (piece, product, upper or lower rows of the operand, lane, half of the piece, word, number).
     parts = bank.view(n_bank, d // ROWS.value, ROWS.value, d // 256, 4, 2, 4, 2, 2, 2)
-    tiles = parts.permute(0, 1, 3, 7, 4, 2, 6, 8, 5, 9)
-    return (tiles.transpose(0, 1) if block_major else tiles).flatten().view(torch.int32)
+    return parts.permute(0, 1, 3, 7, 4, 2, 6, 8, 5, 9).flatten().view(torch.int32)
 
 
 @gluon.jit

@@ -18,6 +18,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 NEVER = gl.constexpr(1023)  # also the mask of a slot's ten bits
+ROUNDS = gl.constexpr(5)  # the longest chain of cheap ops that the plan can show to be unneeded
 
 
 @gluon.jit
@@ -26,29 +27,19 @@ def unpack_entry(entry: gl.tensor) -> gl.tuple:
 
 
 @gluon.jit
-def tile_of(C: gl.tuple, matrix: gl.tensor, S: gl.constexpr, T: gl.constexpr) -> gl.tensor:
-    block = gl.program_id(0)
-    tile = gl.where(T.block_major != 0, block * S.n_bank + matrix, matrix * S.blocks + block)
-    return C.bank + tile * (S.tile_bytes // 4)
-
-
-@gluon.jit
-def make_plan(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr) -> gl.tuple:
+def make_plan(C: gl.tuple, S: gl.constexpr, AT: gl.constexpr) -> gl.tuple:
     """Returns where the lists of the hosts, the cheap ops and the spare ops end."""
     i, shared = warp.thread(), C.shared
     op, src0, src1, matrix = fetch(C.program, gl.minimum(i, S.n - 1))
     _clear(shared, S, AT)
     exists = i < S.n
     is_matvec = exists & (op == MATVEC)
-    warp.bring_to_l2(
-        tile_of(C, matrix, S, T), S.tile_bytes, is_matvec & (i < T.early) & (gl.program_id(0) < S.blocks)
-    )
     warp.sync_block()
 
     warp.combine("max.s32", shared + AT.last_use + 4 * matrix, i, is_matvec)
     # At first every slot counts as needed. Each round drops those that only dropped cheap ops read.
     needed = exists
-    for turn in range(1, T.rounds + 1):
+    for turn in range(1, ROUNDS + 1):
         warp.write(shared + AT.read_in + 4 * src0, turn, needed | is_matvec)
         warp.write(shared + AT.read_in + 4 * src1, turn, needed & reads_two(op))
         warp.sync_block()

@@ -26,41 +26,36 @@ def filled_with(word: gl.tensor, S: gl.constexpr) -> gl.tuple:
 
 
 @gluon.jit
-def _mailbox(copy: gl.tensor, slot: gl.tensor, S: gl.constexpr) -> gl.tensor:
-    return (copy * (S.n + 1) + slot) * (S.d // 2)
+def _mailbox(slot: gl.tensor, S: gl.constexpr) -> gl.tensor:
+    return slot * (S.d // 2)
 
 
 @gluon.jit
-def prepare_to_send(C: gl.tuple, slot: gl.tensor, S: gl.constexpr, T: gl.constexpr) -> None:
+def prepare_to_send(C: gl.tuple, slot: gl.tensor, S: gl.constexpr) -> None:
     """Bring this block's piece of the mailbox into L2, or its readers would wait for memory."""
-    lane = warp.lane()
-    if T.touch != 0:
-        warp.touch(C.boxes + _mailbox(lane, slot, S) + 4 * gl.program_id(0), lane < T.copies)
+    warp.touch(C.boxes + _mailbox(slot, S) + 4 * gl.program_id(0), warp.lane() == 0)
 
 
 @gluon.jit
-def send_rows(
-    C: gl.tuple, slot: gl.tensor, rows: gl.tensor, S: gl.constexpr, AT: gl.constexpr, T: gl.constexpr
-) -> None:
+def send_rows(C: gl.tuple, slot: gl.tensor, rows: gl.tensor, S: gl.constexpr, AT: gl.constexpr) -> None:
     """Publish this block's numbers of a slot. Lane l has number l // 4."""
     lane, block, numbers = warp.lane(), gl.program_id(0), ()
     for row in gl.static_range(ROWS):
         numbers += (warp.from_lane(rows, 4 * row),)
-    place = _mailbox(lane, slot, S) + 4 * block
-    warp.store_piece(C.boxes + place, as_vector(numbers)[0], lane < T.copies)
+    place = _mailbox(slot, S) + 4 * block
+    warp.store_piece(C.boxes + place, as_vector(numbers)[0], lane == 0)
     warp.give_signal(C.shared + AT.done + 8 * slot)
     warp.store(C.slots + slot * S.d + ROWS * block + (lane >> 2), rows, (lane & 3) == 0)
-    warp.store_piece(C.next_boxes + place, filled_with(EMPTY, S)[0], lane < T.copies)
+    warp.store_piece(C.next_boxes + place, filled_with(EMPTY, S)[0], lane == 0)
 
 
 @gluon.jit
-def send_whole(C: gl.tuple, slot: gl.tensor, numbers: gl.tuple, S: gl.constexpr, T: gl.constexpr) -> None:
+def send_whole(C: gl.tuple, slot: gl.tensor, numbers: gl.tuple, S: gl.constexpr) -> None:
     vector, lane = as_vector(numbers), warp.lane()
     for p in gl.static_range(S.pieces):
-        for copy in range(T.copies):
-            place = _mailbox(copy, slot, S) + 128 * p + 4 * lane
-            warp.store_piece(C.boxes + place, vector[p], True)
-            warp.store_piece(C.next_boxes + place, filled_with(EMPTY, S)[0], True)
+        place = _mailbox(slot, S) + 128 * p + 4 * lane
+        warp.store_piece(C.boxes + place, vector[p], True)
+        warp.store_piece(C.next_boxes + place, filled_with(EMPTY, S)[0], True)
         for k in gl.static_range(8 * p, 8 * p + 8, 4):
             four = (numbers[k], numbers[k + 1], numbers[k + 2], numbers[k + 3])
             warp.store_piece(C.slots + slot * S.d + 256 * p + 8 * lane + k % 8, four, True)
@@ -96,21 +91,15 @@ def find_in_block(C: gl.tuple, slot: gl.tensor, S: gl.constexpr, AT: gl.constexp
 
 
 @gluon.jit
-def completed(
-    C: gl.tuple, pieces: gl.tuple, slots: gl.tuple, REST: gl.tensor, S: gl.constexpr, T: gl.constexpr
-) -> gl.tuple:
+def completed(C: gl.tuple, pieces: gl.tuple, slots: gl.tuple, REST: gl.tensor, S: gl.constexpr) -> gl.tuple:
     """Poll for what is EMPTY among the pieces of some slots, REST nanoseconds apart. Only those are read again."""
-    copy, turns = gl.program_id(0) & (T.copies - 1), 0
+    turns = 0
     while _any_empty(pieces):
         if turns > 0:
             warp.sleep(REST)
-        else:
-            warp.wait_cycles(warp.clock(), T.delay)
         polled = ()
         for p in gl.static_range(len(pieces)):
-            source = (
-                C.boxes + _mailbox(copy, slots[p // S.pieces], S) + 128 * (p % S.pieces) + 4 * warp.lane()
-            )
+            source = C.boxes + _mailbox(slots[p // S.pieces], S) + 128 * (p % S.pieces) + 4 * warp.lane()
             polled += (warp.reload_piece(pieces[p], source, pieces[p][0] == EMPTY),)
         pieces, turns = polled, warp.spin(turns)
     return pieces
