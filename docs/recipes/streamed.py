@@ -20,17 +20,19 @@ are read by the functions which you call. `token_layer.plan` works them all out 
 `blocks`: the size of the grid, which is `block_count(d, sm_count(tensor))`.
 `threads`: those in a block, which is 32 times the launch's `num_warps`.
 `pairs`: the pairs of rows in a tile, which is `d // 2 // blocks`.
-`eps`, `n_layers`, `n_heads`, `n_kv_heads`, `head_dim`: the model's.
-`head_norms`: whether each head of q and k is normalised.
-`qkv_steps`, `out_steps`, `down_steps`: the tiles that a block takes for each matrix. `down_steps` is d_ff / d, rounded
-    up, and gate and up take twice as many.
-`stream_steps`, `passes`: the steps in the whole stream, and how many times a launch reads it.
-`span`, `n_spans`, `spans_each`: the cache rows that a block attends to at a time, the spans in a head's cache, and how
-    many of them one block takes.
-`group`, `segment`: the columns that share an int4 scale, and those that one thread sums (`int4_stream.segment_length`).
+`eps`, `d_ff`, `n_layers`, `n_heads`, `n_kv_heads`, `head_dim`: the model's.
+`down_steps`: d_ff / d, rounded up. A block takes that many tiles of down, and twice as many of gate and up.
 `lanes`: the number of vectors, rounded up to a power of two.
-`tokens`: the same on tensor cores, where it is at least 16.
-`splits`, `depth`: the warps that share a tile's columns, and the columns that each takes at a time.
+
+The files in Gluon read these too:
+
+`tile_bytes`, `buffers`, `flight`, `shared_kib`: from `ring.size_ring`.
+`stream_tiles`, `passes`: a block's tiles in the whole stream, and how many times a launch reads it.
+`segment`, `sums_rows`: the columns that four lanes take of a tile, and the most rows that a block multiplies at once.
+`qkv_pairs`, `ff_pairs`: the pairs of rows that a block has of q, k and v, and of gate and up.
+`bundles`, `queries`, `n_spans`, `head_words`, `merged_pairs`: from `team_attention.size_attention`.
+`cache_rows`, `head_norms`: the cache's length, and whether each head of q and k is normalised.
+`heads_at`, `results_at`: where attention's inputs and results lie in `ring.scratch`.
 """
 
 from collections import namedtuple

@@ -47,15 +47,3 @@ def receive(slots: tl.tensor, tag: tl.tensor, THREADS: tl.constexpr) -> tl.tenso
 @triton.jit
 def receive_vector(box: tl.tensor, tag: tl.tensor, S: tl.constexpr) -> tl.tensor:
     return receive(box + tl.arange(0, S.d), tag, S.threads)
-
-
-@triton.jit
-def receive_long_vector(box: tl.tensor, tag: tl.tensor, COUNT: tl.constexpr, S: tl.constexpr) -> tl.tuple:
-    """COUNT * d numbers in one wait, as COUNT vectors."""
-    # Shapes are powers of two, so the last of them may come several times.
-    rows = tl.arange(0, triton.next_power_of_2(COUNT))[:, None]
-    together = receive(box + tl.minimum(rows, COUNT - 1) * S.d + tl.arange(0, S.d)[None, :], tag, S.threads)
-    vectors: tl.tuple = ()
-    for row in tl.static_range(COUNT):
-        vectors += (tl.sum(tl.where(rows == row, together, 0.0), axis=0),)
-    return vectors

@@ -31,17 +31,3 @@ def wait_until(counter: tl.tensor, least: tl.tensor) -> tl.tensor:
         turns = spin(turns)
         value = tl.atomic_add(counter, 0, sem="acquire", scope="gpu")
     return value
-
-
-@triton.jit
-def grid_barrier(counter: tl.tensor, passed: tl.tensor) -> None:
-    """Wait for every block. The counter started at zero, and `passed` barriers came before this one."""
-    arrive(counter)
-    wait_until(counter, (passed + 1) * tl.num_programs(0))
-
-
-@triton.jit
-def reset(counter: tl.tensor) -> None:
-    """Block 0 zeroes a counter for the next launch. It must know that no block will touch it again in this one."""
-    if tl.program_id(0) == 0:
-        tl.atomic_xchg(counter, 0, sem="relaxed", scope="gpu")

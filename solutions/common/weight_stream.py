@@ -61,13 +61,6 @@ def load_tile(stream: tl.tensor, step: tl.tensor, S: tl.constexpr, exists: tl.te
 
 
 @triton.jit
-def pack(pairs: tl.tensor) -> tl.tensor:
-    """Round (..., 2) floats to bf16, two to a word."""
-    first, second = tl.split(pairs.to(tl.bfloat16).to(tl.uint16, bitcast=True).to(tl.int32))
-    return first | second << 16
-
-
-@triton.jit
 def unpack(words: tl.tensor) -> tl.tensor:
     """The (..., 2) floats in words. Until this, a tile takes half the registers that bf16 numbers would."""
     return tl.join(words << 16, words & -65536).to(tl.float32, bitcast=True)

@@ -1,106 +1,103 @@
 """Every token in one launch: `token_layer` 28 times, the output matrix, an argmax, and round again.
 
 The weights are one stream that wraps round, so the next token's first tiles load while the blocks agree on this one.
-Every block learns each token from `argmax`, and fetches its own slice of that token's embedding. Mailboxes publish
-nothing but themselves, so a barrier in each token publishes the cache rows that it wrote.
+Each block offers its best logit through a mailbox and reads all the offers. So it learns the token, and fetches its own
+slice of that token's embedding.
 """
+
+# Tuples grow in unrolled loops, and mypy takes a tuple's first length for its only one.
+# mypy: disable-error-code="assignment"
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton
-import triton.language as tl
-from argmax import keep_larger, receive_largest, send_largest
-from attention import NO_SCORE
-from launcher import Launch, as_constants, prepare_launch, sm_count
-from lookahead import multiply_next, open_queue
-from sync import arrive, reset, wait_until
+import warp
+from launcher import Launch, as_constants
+from ring import TEAM, card_of, load_stream, open_ring, prepare_ring_launch, sync_team
+from ring_product import bf16_operand, bf16_times, multiply, norm_factor, pack_bf16, product_of
 from token_layer import (
-    MATRICES,
-    USUAL,
-    WARPS,
-    Shape,
-    exchange_normalised,
-    layer_pairs,
-    layer_state,
+    exchange_for_norm,
+    layer_matrices,
+    make_layers,
+    own_place,
     plan,
+    prefetch_layer,
     run_layer,
 )
 from torch import Tensor
-from torch.nn.functional import pad
-from weight_stream import load_tile, neighbouring_rows, own_slice, pack_stream, products
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from warp_argmax import best_over, keep_larger, no_best, receive_best, send_best
 
 DEVICES = ("cuda", "emulator")
 PREFERENCE = 1
 
-# With this many steps in a turn of a loop, each tile is back in the same registers, and none is copied.
-STEPS_A_TURN = tl.constexpr(USUAL.value + 1)
+
+@gluon.jit
+def store_logits(
+    tile: gl.tensor, x: gl.tuple, logits: gl.tensor, VOCAB: gl.constexpr, S: gl.constexpr
+) -> gl.tuple:
+    """Store this block's share, a strip at a time. Returns the first four threads' best of them, and the next tile."""
+    STRIPS: gl.constexpr = (VOCAB + 8 * S.blocks - 1) // (8 * S.blocks)
+    best, member = no_best(), warp.number()
+    for strip in range(STRIPS):
+        tile = multiply(tile, x, 4, strip & 1, bf16_times, S)
+        if member == 0:
+            two, factor = product_of(warp.lane() & 3, strip & 1, S), norm_factor(S)
+            for k in gl.static_range(2):
+                token = 8 * (gl.program_id(0) * STRIPS + strip) + 2 * warp.lane() + k
+                exists = (warp.lane() < 4) & (token < VOCAB)
+                warp.store(logits + token, two[k] * factor, exists)
+                best = keep_larger(best, two[k] * factor, token, exists)
+    sync_team()  # the sums have been read
+    return best, tile
 
 
-@triton.jit
-def send_best_logit(
-    queue: tl.tuple,
-    x: tl.tensor,
-    logits: tl.tensor,
-    box: tl.tensor,
-    tag: tl.tensor,
-    VOCAB: tl.constexpr,
-    S: tl.constexpr,
-) -> tl.tuple:
-    """Store this block's share of the logits, and offer the largest. Returns the queue."""
-    best, best_token = tl.full((S.pairs, 2), NO_SCORE, tl.float32), tl.zeros((S.pairs, 2), tl.int32)
-    for first in tl.range(0, VOCAB, STEPS_A_TURN * S.d, disable_licm=True):
-        for step in tl.static_range(STEPS_A_TURN):
-            terms, queue = multiply_next(queue, x, USUAL, load_tile, products, S)
-            rows, tokens = tl.sum(terms, axis=0), first + step * S.d + own_slice(S)
-            tl.store(logits + tokens, rows, tokens < VOCAB)
-            best, best_token = keep_larger(best, best_token, tl.where(tokens < VOCAB, rows, NO_SCORE), tokens)
-    send_largest(box, tl.reshape(best, (1, 2 * S.pairs)), tl.reshape(best_token, (1, 2 * S.pairs)), tag)
-    return queue
-
-
-@triton.jit(do_not_specialize=["position", "earlier"])
+@gluon.jit(do_not_specialize=["position", "earlier"])
 def generate_kernel(
-    first_token: tl.tensor,
-    position: tl.tensor,
-    earlier: tl.tensor,
-    stream: tl.tensor,
-    gains: tl.tensor,
-    cache: tl.tensor,
-    angles: tl.tensor,
-    boxes: tl.tensor,
-    embedding: tl.tensor,
-    final_gains: tl.tensor,
-    final_box: tl.tensor,
-    counter: tl.tensor,
-    tokens: tl.tensor,
-    logits: tl.tensor,
-    heads: tl.tensor,
-    VOCAB: tl.constexpr,
-    S: tl.constexpr,
+    first_token: gl.tensor,
+    position: gl.tensor,
+    earlier: gl.tensor,
+    stream: gl.tensor,
+    L: gl.tuple,
+    embedding: gl.tensor,
+    final_gains: gl.tensor,
+    final_box: gl.tensor,
+    best_box: gl.tensor,
+    answer: gl.tuple,
+    VOCAB: gl.constexpr,
+    S: gl.constexpr,
 ) -> None:
     """`earlier` is 1 if the earlier calls made an odd number of tokens, which decides the tags."""
-    state, best_box = (gains, cache, angles, boxes), final_box + S.d
-    token = tl.load(first_token)
-    queue = open_queue(stream, USUAL, load_tile, S)
-    for t in tl.range(S.passes, disable_licm=True):
-        residual = tl.load(embedding + token * S.d + own_slice(S)).to(tl.float32)
-        for layer in tl.range(S.n_layers, disable_licm=True):
-            tag = (1 + (earlier + t) * S.n_layers + layer) & 1
-            outputs = heads + (layer * S.passes + t) * (S.n_heads * S.head_dim)
-            residual, queue = run_layer(
-                residual, queue, state, layer, position + t, outputs, tag, load_tile, products, S
+    tokens, logits, heads = answer
+    role = open_ring(S)
+    if role == TEAM:
+        load_stream(stream, S)
+    elif role < TEAM:
+        token, tile = gl.load(first_token), 0
+        for t in range(S.passes):
+            place, is_mine = own_place(S)
+            row = embedding + token * S.d + place
+            residual = (
+                gl.load(row, is_mine, 0.0).to(gl.float32),
+                gl.load(row + 1, is_mine, 0.0).to(gl.float32),
             )
+            prefetch_layer(L, 0, position + t, S)
+            for layer in range(S.n_layers):
+                tag = (1 + (earlier + t) * S.n_layers + layer) & 1
+                outputs = heads + (layer * S.passes + t) * (S.n_heads * S.head_dim)
+                residual, tile = run_layer(
+                    residual, tile, L, layer, position + t, outputs, tag, bf16_operand, bf16_times, S
+                )
 
-        arrive(counter)
-        token_tag = (1 + earlier + t) & 1
-        x = exchange_normalised(residual, final_box, final_gains, token_tag, S)
-        wait_until(counter, (t + 1) * S.blocks)  # at once: every block arrived before it sent
-        queue = send_best_logit(queue, x, logits + t * VOCAB, best_box, token_tag, VOCAB, S)
-        token = tl.sum(receive_largest(best_box, token_tag, 1, S))
-        tl.store(tokens + t, token, tl.program_id(0) == 0)
-    reset(counter)  # every block has offered its last logit, so none still waits
+            token_tag = (1 + earlier + t) & 1
+            x = exchange_for_norm(residual, final_box, final_gains, token_tag, bf16_operand, S)
+            best, tile = store_logits(tile, x, logits + t * VOCAB, VOCAB, S)
+            send_best(best_box, best_over(best, 4), token_tag, warp.thread() == 0)
+            if 32 * role < S.pairs:
+                token = receive_best(best_box, token_tag, S)
+                warp.store(tokens + t, token, (gl.program_id(0) == 0) & (warp.thread() == 0))
 
 
 @dataclass
@@ -112,20 +109,13 @@ class Model:
     earlier: int = 0
 
 
-def pack_weights(weights: dict[str, Tensor], shape: Shape) -> Tensor:
-    parts = [
-        layer_pairs([weights[name][layer] for name in MATRICES], shape) for layer in range(shape.n_layers)
-    ]
-    padding = -len(weights["embedding"]) % (STEPS_A_TURN.value * shape.d)
-    parts.append([neighbouring_rows(pad(weights["embedding"], (0, 0, 0, padding)))])
-    return torch.cat([pack_stream(matrices, shape.d, shape.blocks) for matrices in parts])
-
-
 def build_model(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any], max_seq_len: int) -> Model:
     embedding, n_tokens = weights["embedding"], cfg["n_tokens"]
-    shape = plan(cfg, weights, kv_cache, sm_count(embedding))
-    stream = pack_weights(weights, shape)
-    shape = shape._replace(stream_steps=len(stream), passes=n_tokens)
+    shape = plan(cfg, weights, kv_cache, card_of(embedding))
+    matrices = (matrix for layer in range(shape.n_layers) for matrix in layer_matrices(weights, layer, shape))
+    stream = torch.cat(
+        [*(pack_bf16(each, shape.blocks) for each in matrices), pack_bf16(embedding, shape.blocks)]
+    )
     answer = (
         stream.new_empty(n_tokens),
         stream.new_empty(n_tokens, cfg["vocab"], dtype=torch.float32),
@@ -133,17 +123,16 @@ def build_model(weights: dict[str, Tensor], kv_cache: list, cfg: dict[str, Any],
     )
     state = (
         stream,
-        *layer_state(weights, kv_cache, cfg["rope_base"], shape),
+        make_layers(weights, kv_cache, cfg["rope_base"], shape),
         embedding,
-        weights["final_norm"],
-        stream.new_zeros(shape.d + 2 * shape.blocks),
-        stream.new_zeros(1),
-        *answer,
+        weights["final_norm"].float(),
+        stream.new_zeros(shape.d),
+        stream.new_zeros(4 * shape.blocks),
+        answer,
         cfg["vocab"],
-        as_constants(shape),
+        as_constants(shape._replace(stream_tiles=len(stream), passes=n_tokens)),
     )
-    launch = prepare_launch(generate_kernel, shape.blocks, num_warps=WARPS, launch_cooperative_grid=True)
-    return Model(launch, state, answer, n_tokens)
+    return Model(prepare_ring_launch(generate_kernel, shape.blocks), state, answer, n_tokens)
 
 
 def generate(model: Model, token: Tensor, position: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,20 +1,23 @@
 """The sizes and the buffers of `branching`."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 import triton
-from attention import rope_pairs
-from gated_mlp import mlp_pairs
-from rope import rope_table
+from ring import TEAM, size_ring
+from ring_product import BF16_TILE_BYTES, BF16_WIDTH, gates_beside_ups, pack_bf16, pairs_each, product_scratch
+from team_attention import (
+    angle_pairs,
+    attention_scratch,
+    cache_rows,
+    qkv_in_rope_order,
+    size_attention,
+    span_words,
+)
 from torch import Tensor
 from torch.nn.functional import pad
-from weight_stream import block_count, neighbouring_rows, pack_stream
-
-WARPS = 8
-DEPTH = 32  # columns that a warp multiplies at a time
-CHUNK_ELEMENTS = 8192  # of keys, and as many of values
-LEAST_DOT = 16  # the rows and the depth of the tensor cores' smallest product
+from weight_stream import block_count
 
 
 class Shape(NamedTuple):
@@ -28,23 +31,36 @@ class Shape(NamedTuple):
     vocab: int
     prompt_len: int
     eps: float
-    head_dim: int
     tokens: int  # the nodes, padded
+    width: int  # d, padded to whole tiles
     blocks: int
-    threads: int
-    pairs: int  # of rows in a tile
-    splits: int
-    depth: int
-    qkv_steps: int
-    down_steps: int  # gate and up take twice as many
-    stream_steps: int
-    n_spans: int
-    chunk: int  # cache rows that a block attends to at a time
+    strips: int  # that a block has of `out`, and of each `width` columns of `down`
+    qkv_strips: int
+    ff_strips: int
+    vocab_strips: int
+    down_steps: int
     cache_rows: int
+    head_dim: int
+    head_words: int
+    bundles: int
+    queries: int
+    n_spans: int
+    merged_pairs: int
+    sums_rows: int
+    squares_at: int  # in the ring's scratch: each warp's part of each node's sum of squares
+    residual_at: int  # this block's slice, by strip and thread
+    predicted_at: int
+    results_at: int
+    tile_bytes: int
+    buffers: int
+    flight: int
+    shared_kib: int
+    stream_tiles: int = 0
+    passes: int = 1
 
 
 class Buffers(NamedTuple):
-    """What lasts from call to call, and then what passes between the stages."""
+    """What lasts from call to call, then two mailboxes, and then what passes between the stages."""
 
     stream: Tensor
     embedding: Tensor
@@ -54,78 +70,80 @@ class Buffers(NamedTuple):
     length: Tensor
     counter: Tensor
     best_box: Tensor
-    x: Tensor
-    squares: Tensor
+    spans: Tensor
     q: Tensor
-    outputs: Tensor
-    log_weights: Tensor
+    x: Tensor
     heads: Tensor
-    activations: Tensor  # (down_steps, tokens, d)
+    activations: Tensor
 
 
-def plan(cfg: dict[str, Any], multiprocessors: int) -> Shape:
-    d, n_heads, head_dim = cfg["d"], cfg["n_heads"], cfg["d"] // cfg["n_heads"]
-    blocks, tokens = block_count(d, multiprocessors), max(LEAST_DOT, triton.next_power_of_2(cfg["n_nodes"]))
-    splits = min(WARPS, d // LEAST_DOT)
-    qkv_steps, down_steps = 1 + triton.cdiv(2 * cfg["n_kv_heads"], n_heads), triton.cdiv(cfg["d_ff"], d)
-    chunk = max(LEAST_DOT, min(128, CHUNK_ELEMENTS // head_dim))
-    rows = cfg["prompt_len"] + cfg["calls_per_reply"] * cfg["n_nodes"] + tokens
+def plan(cfg: dict[str, Any], card: Any) -> Shape:
+    d, n_heads, n_nodes, head_dim = cfg["d"], cfg["n_heads"], cfg["n_nodes"], cfg["d"] // cfg["n_heads"]
+    blocks, padded, width = (
+        block_count(d, card.multi_processor_count),
+        triton.next_power_of_2(n_nodes),
+        max(d, BF16_WIDTH),
+    )
+    heights = {
+        "strips": d,
+        "qkv_strips": d + 2 * cfg["n_kv_heads"] * head_dim,
+        "ff_strips": 2 * cfg["d_ff"],
+        "vocab_strips": cfg["vocab"],
+    }
+    strips, tokens = {name: pairs_each(rows, blocks) // 4 for name, rows in heights.items()}, max(16, padded)
+    squares_at = product_scratch(8 * tokens)
+    residual_at = squares_at + 4 * tokens * TEAM.value
+    predicted_at = residual_at + 32 * tokens * strips["strips"]
+    results_at = predicted_at + 4 * 32
     return Shape(
         **{
             key: cfg[key]
             for key in ("d", "n_heads", "n_kv_heads", "n_layers", "n_nodes", "vocab", "prompt_len", "eps")
         },
-        head_dim=head_dim,
         tokens=tokens,
+        width=width,
         blocks=blocks,
-        threads=32 * WARPS,
-        pairs=d // 2 // blocks,
-        splits=splits,
-        depth=min(DEPTH, d // splits),
-        qkv_steps=qkv_steps,
-        down_steps=down_steps,
-        stream_steps=cfg["n_layers"] * (qkv_steps + 1 + 3 * down_steps) + triton.cdiv(cfg["vocab"], d),
-        n_spans=max(1, blocks // n_heads),
-        chunk=chunk,
-        cache_rows=triton.cdiv(rows, chunk) * chunk,
+        **strips,
+        down_steps=triton.cdiv(cfg["d_ff"], width),
+        cache_rows=cfg["prompt_len"] + cfg["calls_per_reply"] * n_nodes,
+        **size_attention(n_heads * triton.cdiv(padded, 8), 8, head_dim, blocks),
+        sums_rows=8 * tokens,
+        squares_at=squares_at,
+        residual_at=residual_at,
+        predicted_at=predicted_at,
+        results_at=results_at,
+        **size_ring(BF16_TILE_BYTES, results_at + attention_scratch(8, head_dim), card),
     )
 
 
-def pack_weights(weights: dict[str, Tensor], shape: Shape) -> Tensor:
-    """Each norm's gain is folded into the matrix after it."""
-    parts = [
-        [
-            rope_pairs(weights["qkv"][layer] * weights["attention_norm"][layer], shape.head_dim),
-            neighbouring_rows(weights["out"][layer]),
-            *mlp_pairs(weights["mlp_norm"][layer], weights["gate_up"][layer], weights["down"][layer]),
-        ]
-        for layer in range(shape.n_layers)
-    ]
-    parts.append(
-        [neighbouring_rows(pad(weights["embedding"] * weights["final_norm"], (0, 0, 0, shape.vocab % 2)))]
-    )
-    return torch.cat([pack_stream(matrices, shape.d, shape.blocks) for matrices in parts]).view(
-        torch.bfloat16
-    )
+def matrices(weights: dict[str, Tensor], shape: Shape) -> Iterator[Tensor]:
+    """In the order of the stream. Each norm's gain is folded into the matrix after it."""
+    for layer in range(shape.n_layers):
+        qkv, down = weights["qkv"][layer] * weights["attention_norm"][layer], weights["down"][layer]
+        yield qkv_in_rope_order(qkv, shape.n_kv_heads, shape.head_dim)
+        yield weights["out"][layer]
+        yield gates_beside_ups(weights["gate_up"][layer] * weights["mlp_norm"][layer])
+        yield from pad(down, (0, -down.shape[1] % shape.width)).split(shape.width, dim=1)
+    yield weights["embedding"] * weights["final_norm"]
 
 
 def make_buffers(weights: dict[str, Tensor], rope_base: float, shape: Shape) -> Buffers:
-    prompt = torch.stack([weights["prompt_keys"], weights["prompt_values"]], dim=1)
-    vectors, items = shape.tokens * shape.d, shape.n_heads * shape.n_spans
+    prompt, batch = (
+        cache_rows(weights["prompt_keys"], weights["prompt_values"]),
+        shape.tokens * shape.width // 2,
+    )
     return Buffers(
-        stream=pack_weights(weights, shape),
+        stream=torch.cat([pack_bf16(matrix, shape.blocks) for matrix in matrices(weights, shape)]),
         embedding=weights["embedding"],
         logit_bias=weights["logit_bias"],
-        angles=rope_table(shape.head_dim, rope_base, shape.cache_rows).to(prompt.device),
+        angles=angle_pairs(shape.head_dim, rope_base, shape.cache_rows).to(prompt.device),
         cache=pad(prompt, (0, 0, 0, shape.cache_rows - shape.prompt_len)),
-        length=prompt.new_zeros(1, dtype=torch.int32),
-        counter=prompt.new_zeros(1, dtype=torch.int32),
-        best_box=prompt.new_zeros(shape.blocks * shape.tokens * 2, dtype=torch.int32),
-        x=prompt.new_empty(vectors),
-        squares=prompt.new_empty(shape.blocks * shape.tokens, dtype=torch.float32),
-        q=prompt.new_empty(vectors),
-        outputs=prompt.new_empty(shape.n_spans * vectors, dtype=torch.float32),
-        log_weights=prompt.new_empty(items * shape.tokens, dtype=torch.float32),
-        heads=prompt.new_empty(vectors),
-        activations=prompt.new_empty(shape.down_steps * vectors),
+        length=prompt.new_zeros(1),
+        counter=prompt.new_zeros(1),
+        best_box=prompt.new_zeros(shape.tokens * shape.blocks * 4),
+        spans=prompt.new_zeros(span_words(shape)),
+        q=prompt.new_zeros(shape.n_heads * shape.tokens * shape.head_words),
+        x=prompt.new_zeros(batch),
+        heads=prompt.new_zeros(batch),
+        activations=prompt.new_zeros(shape.down_steps * batch),
     )

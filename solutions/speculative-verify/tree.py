@@ -1,48 +1,51 @@
-"""The tree of drafts as one word for each node, whose bits mark the node and its ancestors. Each block has a copy."""
+"""The tree of drafts as one word for each node, whose bits mark the node and its ancestors. Lane n has node n's."""
 
-import triton
-import triton.language as tl
-
-
-@triton.jit
-def find_ancestors(parents: tl.tensor, S: tl.constexpr) -> tl.tuple:
-    """Each node's word and its depth. The nodes that pad the tree are roots of their own."""
-    at = tl.arange(0, S.tokens)
-    marks, depths = 1 << at, tl.zeros_like(at)
-    for _ in range(S.n_nodes - 1):
-        at = tl.load(parents + at, (at >= 0) & (at < S.n_nodes), -1)
-        marks |= tl.where(at >= 0, 1 << tl.maximum(at, 0), 0)
-        depths += (at >= 0).to(tl.int32)
-    return marks, depths
+import warp
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 
-@triton.jit
+@gluon.jit
+def find_ancestors(parents: gl.tensor, S: gl.constexpr) -> gl.tensor:
+    """Each round doubles the distance that a node has looked up. The nodes that pad the tree are roots of their own."""
+    node = warp.lane()
+    above, marks = gl.load(parents + node, (node > 0) & (node < S.n_nodes), node), 1 << node
+    for _ in gl.static_range(5):
+        marks |= warp.from_lane(marks, above)
+        above = warp.from_lane(above, above)
+    return marks
+
+
+@gluon.jit
+def depth_of(ancestors: gl.tensor) -> gl.tensor:
+    return warp.bit_count(ancestors) - 1
+
+
+@gluon.jit
 def accept_path(
-    tokens: tl.tensor,
-    parents: tl.tensor,
-    predicted: tl.tensor,
-    ancestors: tl.tensor,
-    depths: tl.tensor,
-    S: tl.constexpr,
-) -> tl.tensor:
-    """The accepted node at each depth, or -1. A node is accepted if no ancestor's token, nor its own, was a miss."""
-    nodes = tl.arange(0, S.tokens)
-    parent = tl.load(parents + nodes, nodes < S.n_nodes, -1)
-    wanted = tl.sum(tl.where(parent[:, None] == nodes[None, :], predicted[None, :], 0), axis=1)
-    misses = tl.sum(tl.where((nodes > 0) & (tokens != wanted), 1 << nodes, 0))
-    accepted = ((ancestors & misses) == 0) & (nodes < S.n_nodes)
-    return tl.max(
-        tl.where(accepted[None, :] & (depths[None, :] == nodes[:, None]), nodes[None, :], -1), axis=1
-    )
+    drafts: gl.tensor, parents: gl.tensor, predicted: gl.tensor, ancestors: gl.tensor, S: gl.constexpr
+) -> gl.tensor:
+    """A bit for each accepted node: one of which neither its own token, nor any ancestor's, was a miss."""
+    node = warp.lane()
+    is_draft = (node > 0) & (node < S.n_nodes)
+    wanted = warp.from_lane(predicted, gl.load(parents + node, is_draft, 0))
+    misses = warp.lanes_where(is_draft & (gl.load(drafts + node, is_draft, 0) != wanted))
+    return warp.lanes_where(((ancestors & misses) == 0) & (node < S.n_nodes))
 
 
-@triton.jit
-def keep_path(cache: tl.tensor, length: tl.tensor, path: tl.tensor, S: tl.constexpr) -> None:
-    """Move the path's cache rows, which lie at `length` plus each node's number, up against the older rows."""
-    places = tl.arange(0, S.tokens)[:, None]
-    moves = path[:, None] > places
-    for strip in range(tl.program_id(0), S.n_layers * 2 * S.n_kv_heads, S.blocks):
-        first = cache + (strip * S.cache_rows + length) * S.head_dim + tl.arange(0, S.head_dim)[None, :]
-        rows = tl.load(first + path[:, None] * S.head_dim, moves)
-        tl.debug_barrier()  # one row's target may be another's source
-        tl.store(first + places * S.head_dim, rows, moves)
+@gluon.jit
+def keep_path(cache: gl.tensor, length: gl.tensor, path: gl.tensor, S: gl.constexpr) -> None:
+    """Move the path's cache rows, which lie at `length` plus each node's number, up against the older rows.
+
+    A node's number is at least its depth, so going down the path overwrites only rows that have been moved.
+    """
+    ROW: gl.constexpr = 2 * S.head_words
+    for head in range(gl.program_id(0), S.n_layers * S.n_kv_heads, S.blocks):
+        for first in range(128 * warp.number(), ROW, 1024):
+            word = first + 4 * warp.lane()
+            own, left = cache + (head * S.cache_rows + length) * ROW + word, path
+            for depth in range(warp.bit_count(path)):
+                node = warp.lowest_bit(left)
+                moves = (node > depth) & (word < ROW)
+                warp.store_piece(own + depth * ROW, warp.load_piece(own + node * ROW, moves), moves)
+                left &= left - 1

@@ -1,85 +1,110 @@
-"""Attention for all the nodes at once. A layer's cache is (keys and values, n_kv_heads, cache_rows, head_dim).
+"""Attention for all the nodes. A bundle of `team_attention` is eight nodes' queries for one head.
 
-Each node's key and value go to the row at `length` plus its number. An item is one head over every `n_spans`-th chunk
-of rows, so the work stays even as the cache grows. A block then merges the items for its own slice of the heads.
+A layer's cache is (n_kv_heads, cache_rows, words). Each node's key and value go to the row at `length` plus its number.
 """
 
-import triton
-import triton.language as tl
-from attention import NO_SCORE, load_angles, merge_spans, turn
-from batch_stream import own_columns
-from weight_stream import own_pairs
+# Tuples grow in unrolled loops, and mypy takes a tuple's first length for its only one.
+# mypy: disable-error-code="assignment"
+
+import warp
+from batch_product import store_pair
+from ring import TEAM, THREADS, sync_team
+from team_attention import (
+    attend_rows,
+    first_row,
+    load_rows,
+    merge_spans,
+    nothing_seen,
+    prefetch_rows,
+    send_span,
+    turn,
+)
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 
-@triton.jit
-def load_node_angles(angles: tl.tensor, positions: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return load_angles(
-        angles + positions[:, None] * S.head_dim, own_pairs(0, S)[None, :] % (S.head_dim // 2), S
-    )
+@gluon.jit
+def _head_and_node(bundle: gl.tensor, query: gl.tensor, S: gl.constexpr) -> gl.tuple:
+    EACH: gl.constexpr = S.bundles // S.n_heads
+    return bundle // EACH, bundle % EACH * 8 + query
 
 
-@triton.jit
+@gluon.jit
+def _rows_of(b: gl.tuple, layer: gl.tensor, kv_head: gl.tensor, S: gl.constexpr) -> gl.tensor:
+    return b.cache + (layer * S.n_kv_heads + kv_head) * (S.cache_rows * 2 * S.head_words)
+
+
+@gluon.jit
+def prefetch_cache(b: gl.tuple, layer: gl.tensor, length: gl.tensor, S: gl.constexpr) -> None:
+    for item in range(gl.program_id(0), S.n_kv_heads * S.n_spans, S.blocks):
+        prefetch_rows(_rows_of(b, layer, item // S.n_spans, S), item % S.n_spans, length, S)
+
+
+@gluon.jit
 def store_qkv(
-    rows: tl.tensor,
-    step: tl.tensor,
-    rope: tl.tensor,
-    q: tl.tensor,
-    cache: tl.tensor,
-    length: tl.tensor,
-    S: tl.constexpr,
+    b: gl.tuple,
+    layer: gl.tensor,
+    length: gl.tensor,
+    pair: gl.tensor,
+    two: gl.tuple,
+    rope: gl.tuple,
+    S: gl.constexpr,
 ) -> None:
-    """Turn this block's rows of q or k by RoPE, or leave rows of v. q is (n_heads, tokens, head_dim)."""
-    HALF: tl.constexpr = S.head_dim // 2
-    rows, pair = tl.reshape(rows, (S.tokens, S.pairs, 2)), own_pairs(step, S)[None, :, None]
-    head, nodes = pair // HALF, tl.arange(0, S.tokens)[:, None, None]
-    places = nodes * S.head_dim + pair % HALF + tl.arange(0, 2)[None, None, :] * HALF
-    rows = tl.where(head < S.n_heads + S.n_kv_heads, turn(rows, rope), rows)
-    tl.store(q + head * (S.tokens * S.head_dim) + places, rows, head < S.n_heads)
-    strip = head - S.n_heads
-    in_cache = (strip >= 0) & (strip < 2 * S.n_kv_heads)
-    tl.store(cache + (strip * S.cache_rows + length) * S.head_dim + places, rows, in_cache)
+    """Turn this thread's two numbers of q or k by RoPE, or leave those of v. `b.q` is (n_heads, tokens, words)."""
+    node, head, word = warp.thread() >> 2, pair // (S.head_dim // 2), pair % (S.head_dim // 2)
+    is_query, is_value = head < S.n_heads, head >= S.n_heads + S.n_kv_heads
+    cos, sin = gl.where(is_value, 1.0, rope[0]), gl.where(is_value, 0.0, rope[1])
+    turned = turn(two[0], two[1], cos, sin)
+    warp.store(b.q + (head * S.tokens + node) * S.head_words + word, turned, is_query)
+    row = _rows_of(b, layer, (head - S.n_heads) % S.n_kv_heads, S) + (length + node) * (2 * S.head_words)
+    is_cached = ~is_query & (head < S.n_heads + 2 * S.n_kv_heads) & (node < S.n_nodes)
+    warp.store(row + gl.where(is_value, S.head_words, 0) + word, turned, is_cached)
 
 
-@triton.jit
+@gluon.jit
+def _sees(marks: gl.tensor, node: gl.tensor, S: gl.constexpr) -> gl.tensor:
+    """The older rows have negative numbers as nodes."""
+    return (node < 0) | ((node < S.n_nodes) & (marks >> (node & 31) & 1 == 1))
+
+
+@gluon.jit
 def attend_item(
-    item: tl.tensor,
-    q: tl.tensor,
-    cache: tl.tensor,
-    length: tl.tensor,
-    ancestors: tl.tensor,
-    outputs: tl.tensor,
-    log_weights: tl.tensor,
-    S: tl.constexpr,
+    b: gl.tuple,
+    layer: gl.tensor,
+    length: gl.tensor,
+    ancestors: gl.tensor,
+    item: gl.tensor,
+    tag: gl.tensor,
+    S: gl.constexpr,
 ) -> None:
-    """Store each node's output over this item's rows, and the log of their total weight."""
-    head, nodes, dims = item // S.n_spans, tl.arange(0, S.tokens), tl.arange(0, S.head_dim)[None, :]
-    queries = tl.load(q + (head * S.tokens + nodes[:, None]) * S.head_dim + dims)
-    keys = cache + head // (S.n_heads // S.n_kv_heads) * (S.cache_rows * S.head_dim)
-    values = keys + S.n_kv_heads * S.cache_rows * S.head_dim
-    top, total = tl.full((S.tokens,), NO_SCORE, tl.float32), tl.full((S.tokens,), 1, tl.float32)
-    mixed = tl.zeros((S.tokens, S.head_dim), tl.float32)
-    for first in tl.range(item % S.n_spans * S.chunk, length + S.n_nodes, S.n_spans * S.chunk, num_stages=1):
-        rows = first + tl.arange(0, S.chunk)
-        places = rows[:, None] * S.head_dim + dims
-        chunk_keys, chunk_values = tl.load(keys + places), tl.load(values + places)
-        scores = tl.dot(queries, tl.trans(chunk_keys)) * S.head_dim**-0.5
-        node = rows[None, :] - length
-        is_ancestor = (node < S.n_nodes) & (ancestors[:, None] >> (node & 31) & 1 == 1)
-        scores = tl.where((node < 0) | is_ancestor, scores, NO_SCORE)
-        new_top = tl.maximum(top, tl.max(scores, axis=1))
-        shares, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
-        mixed = tl.dot(shares.to(tl.bfloat16), chunk_values, mixed * fade[:, None])
-        top, total = new_top, total * fade + tl.sum(shares, axis=1)
-    tl.store(outputs + (item * S.tokens + nodes[:, None]) * S.head_dim + dims, mixed / total[:, None])
-    tl.store(log_weights + item * S.tokens + nodes, top + tl.log(total))
+    STRIDE: gl.constexpr = 8 * TEAM * S.n_spans
+    head, node = _head_and_node(item // S.n_spans, warp.lane() >> 2, S)
+    cache, start = _rows_of(b, layer, head // (S.n_heads // S.n_kv_heads), S), first_row(item % S.n_spans, S)
+    end, marks, q = length + S.n_nodes, warp.from_lane(ancestors, node), ()
+    for word in gl.static_range(0, S.head_words, 16):
+        q += (
+            warp.load_piece(
+                b.q + (head * S.tokens + node) * S.head_words + word + 4 * (warp.lane() & 3), True
+            ),
+        )
+    rows, seen = load_rows(cache, start, end, S), nothing_seen()
+    if item >= S.blocks:
+        sync_team()  # the last item's results have been read
+    for first in range(start, end, STRIDE):
+        upcoming, even = load_rows(cache, first + STRIDE, end, S), first + 2 * (warp.lane() & 3) - length
+        seen = attend_rows(seen, q, rows, (_sees(marks, even, S), _sees(marks, even + 1, S)), S)
+        rows = upcoming
+    send_span(b.spans, item, seen, tag, S)
 
 
-@triton.jit
-def merge_items(outputs: tl.tensor, log_weights: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    """(tokens, 2 * PAIRS): this block's slice of the heads' outputs."""
-    columns = own_columns(S)[None]
-    items = columns // S.head_dim * S.n_spans + tl.arange(0, S.n_spans)[:, None, None]
-    rows = items * S.tokens + tl.arange(0, S.tokens)[None, :, None]
-    spans = tl.join(tl.load(outputs + rows * S.head_dim + columns % S.head_dim), tl.load(log_weights + rows))
-    merged = merge_spans(tl.reshape(spans, (S.n_spans, S.tokens * 2 * S.pairs, 2)), S)
-    return tl.reshape(merged, (S.tokens, 2 * S.pairs))
+@gluon.jit
+def store_heads(b: gl.tuple, answer: gl.tensor, tag: gl.tensor, S: gl.constexpr) -> None:
+    """Merge the spans for this block's share of the heads' outputs. `answer` is (n_nodes, d)."""
+    HALF: gl.constexpr = S.head_dim // 2
+    for base in range(32 * warp.number(), S.merged_pairs * S.n_spans, THREADS):
+        two, place, is_sender = merge_spans(b.spans, base, tag, S)
+        head, node = _head_and_node(place // (8 * HALF), place // HALF % 8, S)
+        pair, is_real = head * HALF + place % HALF, is_sender & (node < S.n_nodes)
+        store_pair(b.heads, node, pair, two, is_real, S)
+        warp.store(answer + node * S.d + 2 * pair, two[0], is_real)
+        warp.store(answer + node * S.d + 2 * pair + 1, two[1], is_real)

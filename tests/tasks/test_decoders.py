@@ -128,7 +128,7 @@ def test_the_triton_solution_handles_awkward_sizes(task, settings):
 
 def test_a_kernel_that_moves_no_accepted_rows_is_wrong_in_a_later_call():
     reason = mistake(
-        TREE, "branching", {"    keep_path(b.cache, length, path, S)\n": ""}, emulated=True, calls=10
+        TREE, "branching", {"keep_path(b.cache, length, path, S)": "pass"}, emulated=True, calls=10
     )
     assert ", head " in reason
     assert not reason.startswith("call 1,")

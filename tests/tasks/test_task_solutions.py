@@ -47,7 +47,7 @@ def test_a_launch_for_each_tile_is_right_but_fails_the_gate():
             "padded(weights[name] * (name != 'up_bias'), shape)",
             "call 1, ",
         ),
-        (DECODER, "tl.store(row + S.span * HALF, new_value)", "pass", ", head "),
+        (DECODER, "joined[p], is_new)", "joined[p], is_new & (p < len(rows) // 2))", ", head "),
     ],
     ids=["a dropped tile", "a missing bias", "a stale cache row"],
 )
@@ -112,9 +112,7 @@ def assert_three_calls_are_right(task, settings, **gpu):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize(
-    ("task", "needed"), [(TILES, "ATOMG"), (ENCODER, "HGMMA"), (DECODER, "LDG.E.EF.128")]
-)
+@pytest.mark.parametrize(("task", "needed"), [(TILES, "ATOMG"), (ENCODER, "HGMMA"), (DECODER, "UBLKCP")])
 def test_the_full_size_compiles_to_wide_loads(task, needed):
     (kernel,) = compile_shipped(task, SINGLE_LAUNCH[task])
     assert max(kernel.load_widths, key=kernel.load_widths.get) == 16

@@ -65,7 +65,7 @@ def test_configs_that_are_all_right_pass(tuned):
 @pytest.mark.parametrize(
     "task, name, file, old, new",
     [
-        ("decoder-step", "streaming", "mailboxes.py", "while stale != 0:", "while stale < 0:"),
+        ("decoder-step", "streaming", "warp_mailboxes.py", "(any_stale) != 0", "(any_stale) == 5"),
         pytest.param(
             "encoder-mlp-block", "panels", "sync.py", "tl.debug_barrier()", "pass", marks=mended_in_triton_3_9
         ),

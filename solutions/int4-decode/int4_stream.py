@@ -1,1 +1,0 @@
-../common/int4_stream.py

@@ -1,1 +1,0 @@
-../common/batch_stream.py

@@ -1,1 +1,0 @@
-../common/gated_mlp.py
