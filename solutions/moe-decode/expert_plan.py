@@ -36,7 +36,6 @@ class Shape(NamedTuple):
     router_pairs: int  # of rows, in each of those
     ff_pairs: int  # neurons that a block computes
     pairs: int  # in a block's slice of the residual
-    neurons: int  # of the chosen experts
     strip_tiles: int  # of the router, and of gate and up
     part: int  # columns of `down` that one copy brings
     expert_mask: int
@@ -80,7 +79,6 @@ def plan(cfg: dict[str, Any], card: Any) -> Shape:
         crew=crew,
         routers=routers,
         **pairs,
-        neurons=top_k * d_ff,
         strip_tiles=triton.cdiv(d, BF16_WIDTH),
         part=math.gcd(d_ff, BF16_WIDTH),
         expert_mask=triton.next_power_of_2(n_experts) - 1,

@@ -9,9 +9,8 @@ A block owns a slice of its token's residual stream. A layer is three exchanges 
 
 Crews never wait for each other, so with several tokens one crew's weights can use the memory while another routes.
 
-All blocks are resident, and each sends before it receives, so none can wait for ever. The first exchange needs the
-whole crew, and lies between any two writes to the other mailboxes. Each block's next slice of the residual needs all
-the activations, and so the whole crew too.
+All blocks are resident, and each sends before it receives, so none can wait for ever. The first and third
+exchanges need the whole crew, and one of them lies between any two writes to a mailbox.
 """
 
 # Tuples grow in unrolled loops, and mypy takes a tuple's first length for its only one.
@@ -123,7 +122,7 @@ def load_strips(
 def load_down(tile: gl.tensor, down: gl.tensor, layer: gl.tensor, S: gl.constexpr) -> gl.tensor:
     """This block's rows of the chosen experts' `down`. A tile may have columns of several experts."""
     for strip in range(member(S) * (S.pairs // 4), (member(S) + 1) * (S.pairs // 4)):
-        for first in range(0, S.top_k * S.d_ff, 1024):
+        for first in range(0, S.crew * S.ff_pairs, 1024):
             sources = ()
             for part in gl.static_range(0, 1024, S.part):
                 expert, neuron = locate(first + part, layer, S)
@@ -211,7 +210,7 @@ def run_layers(
                 expert = warp.read(choice(gl.minimum(first + thread, S.top_k - 1), S))
                 warp.store(choices + row * S.top_k + first + thread, expert, first + thread < S.top_k)
 
-        activations = receive_operands(neuron_box, tag, S.neurons, bf16_operand, S)
+        activations = receive_operands(neuron_box, tag, S.crew * S.ff_pairs, bf16_operand, S)
         tile = multiply(tile, activations, S.pairs, 0, bf16_times, S)
         if 32 * warp.number() < S.pairs:
             update = product_of(thread, 0, S)
