@@ -22,7 +22,6 @@ are read by the functions which you call. `token_layer.plan` works them all out 
 `pairs`: the pairs of rows in a tile, which is `d // 2 // blocks`.
 `eps`, `d_ff`, `n_layers`, `n_heads`, `n_kv_heads`, `head_dim`: the model's.
 `down_steps`: d_ff / d, rounded up. A block takes that many tiles of down, and twice as many of gate and up.
-`lanes`: the number of vectors, rounded up to a power of two.
 
 The files in Gluon read these too:
 

@@ -1,134 +1,264 @@
-"""One head of one sequence, an *item*, which one block updates with its whole state in registers.
+"""One head of one sequence, an *item*, which one block's team updates with its whole state in registers.
 
-An item keeps its own copy of all that it reads, so no two blocks share any state. Its inputs are (head_dim, 2, 2)
-numbers, laid out as [[q, v], [k, z]]. All four go through the convolution: z's taps let only the newest token through.
-The window is a ring of `n_taps` rows, so a call writes one row and moves none.
+An item keeps its own copy of all that it reads, so no two blocks share any state. Its inputs q, k, v and z each have a
+warp. All four go through the convolution: z's taps let only the newest token through. The window is a circle of
+`n_taps` rows, so a call writes one row and moves none.
+
+`S.row_lanes` neighbouring lanes share four columns of the state, and take its rows in turn.
 """
 
+# Tuples grow in unrolled loops, and mypy takes a tuple's first length for its only one.
+# mypy: disable-error-code="assignment"
+
+from typing import NamedTuple
+
 import torch
-import triton
-import triton.language as tl
-from mailboxes import receive, send
+import warp
+from ring import TEAM, THREADS, scratch, sync_team
 from torch import Tensor
 from torch.nn.functional import pad
-from weight_stream import multiply
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from warp_mailboxes import receive, send
+
+Q, K, V, Z = gl.constexpr(0), gl.constexpr(1), gl.constexpr(2), gl.constexpr(3)
+# The team adds up four numbers: the squares of x, the products for a and b, and the squares of the output.
+SQUARES, A, B, OUTPUT = gl.constexpr(0), gl.constexpr(1), gl.constexpr(2), gl.constexpr(3)
+LOG2_E = gl.constexpr(1.4426950408889634)
+
+
+class Heads(NamedTuple):
+    """All in fp32, by layer and then by head or by item."""
+
+    taps: Tensor  # (4, n_taps, head_dim), newest first
+    ab: Tensor  # (2, d), with the norm's gain folded in
+    decays: Tensor  # the rate and the bias
+    windows: Tensor  # (4, n_taps, head_dim); at first, row 0 is the next to be written
+    states: Tensor  # (turns of the rows, threads, 4)
 
 
 def by_head(qkv: Tensor, z: Tensor, n_heads: int, head_dim: int) -> Tensor:
-    """(..., rows, qkv), and a z that broadcasts against v's heads, as (..., n_heads, rows, head_dim, 4)."""
+    """(..., rows, qkv), and a z that broadcasts against v's heads, as (..., n_heads, 4, rows, head_dim)."""
     qk, v = qkv.unflatten(-1, (-1, head_dim)).tensor_split([-n_heads], dim=-2)
     q, k = qk.repeat_interleave(2 * n_heads // qk.shape[-2], dim=-2).chunk(2, dim=-2)
-    return torch.stack([q, v, k, z.expand_as(v)], dim=-1).transpose(-3, -4).contiguous()
+    return torch.stack([q, k, v, z.expand_as(v)], dim=-3).transpose(-2, -4).float().contiguous()
 
 
-def pack_heads(weights: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """For each layer and head: its taps, newest first; its rows of a and b, as d words; and its rate and bias."""
-    n_heads, taps = weights["log_rate"].shape[1], weights["taps"].flip(1)
-    only_newest = pad(taps.new_ones(1), (0, taps.shape[1] - 1))[:, None, None]
-    ab = (weights["ab"] * weights["norm"][:, None]).unflatten(1, (2, n_heads))
-    return (
-        by_head(taps, only_newest, n_heads, weights["head_norm"].shape[1]),
-        ab.permute(0, 2, 3, 1).contiguous().view(torch.int32),
-        torch.stack([weights["log_rate"].float().exp(), weights["step_bias"].float()], dim=-1),
-    )
-
-
-def pack_cache(kv_cache: list[tuple[Tensor, Tensor]], lanes: int) -> tuple[Tensor, Tensor]:
-    """Each layer's and item's ring, whose row 0 is the next to be written, and its state. Spare lanes hold zeros."""
+def pack_heads(weights: dict[str, Tensor], kv_cache: list[tuple[Tensor, Tensor]], row_lanes: int) -> Heads:
     windows, states = (torch.stack(part) for part in zip(*kv_cache, strict=True))
-    spare = lanes - states.shape[1]
-    rings = by_head(pad(windows, (0, 0, 1, 0, 0, spare)), windows.new_zeros(1), *states.shape[2:4])
-    return rings, pad(states, (0, 0, 0, 0, 0, 0, 0, spare))
-
-
-@triton.jit
-def square(S: tl.constexpr) -> tl.tensor:
-    return tl.arange(0, S.head_dim)[:, None] * S.head_dim + tl.arange(0, S.head_dim)[None, :]
-
-
-@triton.jit
-def load_item(
-    heads: tl.tuple, cache: tl.tuple, item: tl.tensor, newest: tl.tensor, S: tl.constexpr
-) -> tl.tuple:
-    """Start loading all that an item needs, if there is such an item. `newest` is the ring's row for this token."""
-    WIDTH: tl.constexpr = 4 * S.head_dim
-    taps, ab, decays = heads
-    rings, states = cache
-    head, exists = item % S.n_heads, item < S.items
-    ages, places = tl.arange(0, S.n_taps)[:, None], tl.arange(0, WIDTH)[None, :]
-    rows = item * S.n_taps + (newest + S.n_taps - ages) % S.n_taps
-    return (
-        tl.load(ab + head * S.d + tl.arange(0, S.d)[:, None], exists, 0),
-        tl.load(decays + 2 * head),
-        tl.load(decays + 2 * head + 1),
-        tl.load(taps + (head * S.n_taps + ages) * WIDTH + places, exists, 0.0),
-        tl.load(rings + rows * WIDTH + places, exists & (ages > 0), 0.0),
-        tl.load(states + item * (S.head_dim * S.head_dim) + square(S), exists, 0.0),
+    (n_heads, head_dim), taps = states.shape[2:4], weights["taps"].flip(1)
+    only_newest = pad(taps.new_ones(1), (0, taps.shape[1] - 1))[:, None, None]
+    ab = (weights["ab"].float() * weights["norm"][:, None]).unflatten(1, (2, n_heads))
+    return Heads(
+        by_head(taps, only_newest, n_heads, head_dim),
+        ab.transpose(1, 2).contiguous(),
+        torch.stack([weights["log_rate"].float().exp(), weights["step_bias"].float()], dim=-1),
+        by_head(pad(windows, (0, 0, 1, 0)), windows.new_zeros(1), n_heads, head_dim),
+        states.reshape(-1, row_lanes, head_dim // 4, 4).transpose(1, 2).contiguous(),
     )
 
 
-@triton.jit
-def receive_inputs(box: tl.tensor, item: tl.tensor, tag: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    """(4 * head_dim,): the item's q, v, k and z from the projection's mailbox, interleaved, in one wait."""
-    head, places = item % S.n_heads, tl.arange(0, 4 * S.head_dim)
-    later = places // 2 % 2  # k comes after q, and z after v
-    key_head = later * S.n_key_heads + head // (S.n_heads // S.n_key_heads)
-    value_head = 2 * S.n_key_heads + later * S.n_heads + head
-    rows = tl.where(places % 2 == 0, key_head, value_head) * S.head_dim + places // 4
-    return receive(box + rows * S.lanes + item // S.n_heads, tag, S.threads)
+def head_scratch(head_dim: int) -> int:
+    return 4 * 4 * (TEAM.value + head_dim)
 
 
-@triton.jit
-def convolve(taps: tl.tensor, window: tl.tensor, inputs: tl.tensor, S: tl.constexpr) -> tl.tuple:
-    """q, k, v and z, after their convolution and SiLU."""
-    recent = tl.where(tl.arange(0, S.n_taps)[:, None] == 0, inputs[None, :], window.to(tl.float32))
-    mixed = tl.sum(recent * taps.to(tl.float32), axis=0)
-    qk, vz = tl.split(tl.reshape(mixed * tl.sigmoid(mixed), (S.head_dim, 2, 2)))
-    q, k = tl.split(qk)
-    v, z = tl.split(vz)
-    return q, k, v, z
+@gluon.jit
+def _vector(which: gl.tensor, S: gl.constexpr) -> gl.tensor:
+    """Where q, k, v or z lies in shared memory."""
+    return scratch(S) + S.head_at + 16 * TEAM + 4 * S.head_dim * which
 
 
-@triton.jit
-def decay_and_beta(loaded: tl.tuple, x: tl.tensor) -> tl.tuple:
-    """Their two rows are too few to share out, so the item's own block multiplies them."""
-    ab, rate, bias = loaded[:3]
-    a, b = tl.split(tl.reshape(multiply(ab, x), (2,)))
-    softplus = tl.maximum(a + bias, 0.0) + tl.log(1 + tl.exp(-tl.abs(a + bias)))
-    return tl.exp(-rate * softplus), tl.sigmoid(b)
+@gluon.jit
+def _add_to_total(which: gl.constexpr, value: gl.tensor, S: gl.constexpr) -> None:
+    own = scratch(S) + S.head_at + 4 * (which * TEAM + (warp.thread() >> 5))
+    warp.write(own, warp.sum_over(value, 32), warp.lane() == 0)
 
 
-@triton.jit
-def unit(vector: tl.tensor, S: tl.constexpr) -> tl.tensor:
-    return vector * tl.rsqrt(tl.sum(vector * vector) + S.eps)
+@gluon.jit
+def _total(which: gl.constexpr, S: gl.constexpr) -> gl.tensor:
+    """Over the team, after a barrier."""
+    parts = scratch(S) + S.head_at + 4 * which * TEAM
+    a, b = warp.read_floats(parts), warp.read_floats(parts + 16)
+    return (a[0] + a[1]) + (a[2] + a[3]) + ((b[0] + b[1]) + (b[2] + b[3]))
 
 
-@triton.jit
-def update_item(
-    loaded: tl.tuple,
-    gates: tl.tuple,
-    inputs: tl.tensor,
-    cache: tl.tuple,
-    item: tl.tensor,
-    newest: tl.tensor,
-    box: tl.tensor,
-    answer: tl.tensor,
-    tag: tl.tensor,
-    S: tl.constexpr,
+@gluon.jit
+def _prefetch(start: gl.tensor, WORDS: gl.constexpr) -> None:
+    for first in gl.static_range(0, WORDS, 16 * THREADS):
+        warp.touch(start + first + 16 * warp.thread(), first + 16 * warp.thread() < WORDS)
+
+
+@gluon.jit
+def find_item(H: gl.tuple, layer: gl.tensor, item: gl.tensor, S: gl.constexpr) -> gl.tuple:
+    """Its parts of `Heads`."""
+    head, own = layer * S.n_heads + item % S.n_heads, layer * (S.batch * S.n_heads) + item
+    TAPS: gl.constexpr = 4 * S.n_taps * S.head_dim
+    state = H.states + own * (S.head_dim * S.head_dim)
+    return H.taps + head * TAPS, H.ab + head * (2 * S.d), H.decays + 2 * head, H.windows + own * TAPS, state
+
+
+@gluon.jit
+def prefetch_item(parts: gl.tuple, S: gl.constexpr) -> None:
+    taps, ab, decays, windows, state = parts
+    _prefetch(taps, 4 * S.n_taps * S.head_dim)
+    _prefetch(ab, 2 * S.d)
+    _prefetch(decays, 2)
+    _prefetch(windows, 4 * S.n_taps * S.head_dim)
+    _prefetch(state, S.head_dim * S.head_dim)
+
+
+@gluon.jit
+def measure_input(ab: gl.tensor, box: gl.tensor, tag: gl.tensor, S: gl.constexpr) -> None:
+    """Add up the norm's squares, and a and b, whose two rows are too few to share out among blocks."""
+    places, rows = (), ()
+    for first in gl.static_range(0, S.d, 4 * THREADS):
+        places += (first + 4 * warp.thread(),)
+        own = ab + gl.minimum(first + 4 * warp.thread(), S.d - 4)
+        rows += ((warp.load_constant_floats(own), warp.load_constant_floats(own + S.d)),)
+    x, squares, a, b = receive(box, places, S.d, tag), 0.0, 0.0, 0.0
+    for p in gl.static_range(len(places)):
+        for j in gl.static_range(4):
+            squares, a, b = (
+                squares + x[p][j] * x[p][j],
+                a + x[p][j] * rows[p][0][j],
+                b + x[p][j] * rows[p][1][j],
+            )
+    _add_to_total(SQUARES, squares, S)
+    _add_to_total(A, a, S)
+    _add_to_total(B, b, S)
+    sync_team()
+
+
+@gluon.jit
+def convolve(
+    parts: gl.tuple,
+    head: gl.tensor,
+    newest: gl.tensor,
+    factor: gl.tensor,
+    box: gl.tensor,
+    tag: gl.tensor,
+    S: gl.constexpr,
 ) -> None:
-    """The delta rule. The head's gated output is sent first, since other blocks wait for it and none for the state."""
-    taps, window, state = loaded[3:]
-    decay, beta = gates
-    rings, states = cache
-    q, k, v, z = convolve(taps, window, inputs, S)
-    q, k = unit(q, S)[:, None], unit(k, S)[:, None]
-    state *= decay
-    state += k * (beta * (v - tl.sum(k * state, axis=0)))[None, :]
-    output = tl.sum(q * state, axis=0) * S.head_dim**-0.5
+    """Wait for this warp's input, and put it in shared memory after the convolution, SiLU and, for q and k, a norm."""
+    which, place = warp.number(), 4 * warp.lane()
+    if which <= Z:
+        own, is_inside = (
+            which * (S.n_taps * S.head_dim) + gl.minimum(place, S.head_dim - 4),
+            place < S.head_dim,
+        )
+        taps, window = parts[0] + own, parts[3] + own
+        newest_taps, loaded = warp.load_constant_floats(taps), ()
+        for age in gl.static_range(1, S.n_taps):
+            row = warp.load_piece(window + (newest + S.n_taps - age) % S.n_taps * S.head_dim, is_inside)
+            loaded += ((warp.load_constant_floats(taps + age * S.head_dim), row),)
+        key_head = which * S.n_key_heads + head // (S.n_heads // S.n_key_heads)
+        source = gl.where(which < V, key_head, 2 * S.n_key_heads + (which - V) * S.n_heads + head)
+        inputs = _scaled(receive(box + source * S.head_dim, (place,), S.head_dim, tag)[0], factor)
+        warp.store_piece(window + newest * S.head_dim, inputs, is_inside)
+        mixed, squares = (), 0.0
+        for j in gl.static_range(4):
+            total = inputs[j] * newest_taps[j]
+            for age in gl.static_range(S.n_taps - 1):
+                total += loaded[age][0][j] * warp.as_float(loaded[age][1][j])
+            mixed += (total * warp.sigmoid(total),)
+            squares += mixed[j] * mixed[j]
+        scale = gl.where(which < V, gl.rsqrt(warp.sum_over(squares, 32) + S.eps), 1.0)
+        warp.write_piece(_vector(which, S) + 4 * place, _scaled(mixed, scale), is_inside)
 
-    dims = tl.arange(0, S.head_dim)
-    gated = output * tl.rsqrt(tl.sum(output * output) / S.head_dim + S.eps) * z
-    send(box + (item % S.n_heads * S.head_dim + dims) * S.lanes + item // S.n_heads, gated, tag)
-    tl.store(answer + item * S.head_dim + dims, output)
-    tl.store(states + item * (S.head_dim * S.head_dim) + square(S), state)
-    tl.store(rings + (item * S.n_taps + newest) * inputs.numel + tl.arange(0, inputs.numel), inputs)
+
+@gluon.jit
+def _scaled(four: gl.tuple, scale: gl.tensor) -> gl.tuple:
+    return four[0] * scale, four[1] * scale, four[2] * scale, four[3] * scale
+
+
+@gluon.jit
+def _plus(four: gl.tuple, others: gl.tuple, scale: gl.tensor) -> gl.tuple:
+    return (
+        four[0] + others[0] * scale,
+        four[1] + others[1] * scale,
+        four[2] + others[2] * scale,
+        four[3] + others[3] * scale,
+    )
+
+
+@gluon.jit
+def _over_rows(four: gl.tuple, S: gl.constexpr) -> gl.tuple:
+    sums = ()
+    for j in gl.static_range(4):
+        sums += (warp.sum_over(four[j], S.row_lanes),)
+    return sums
+
+
+@gluon.jit
+def _load_state(state: gl.tensor, S: gl.constexpr) -> gl.tuple:
+    """Four numbers of each of this thread's rows."""
+    WORDS: gl.constexpr = S.row_lanes * S.head_dim
+    rows = ()
+    for turn in gl.static_range(S.head_dim // S.row_lanes):
+        words = warp.load_piece(state + turn * WORDS + 4 * warp.thread(), 4 * warp.thread() < WORDS)
+        rows += (
+            (
+                warp.as_float(words[0]),
+                warp.as_float(words[1]),
+                warp.as_float(words[2]),
+                warp.as_float(words[3]),
+            ),
+        )
+    return rows
+
+
+@gluon.jit
+def _of_row(which: gl.constexpr, turn: gl.constexpr, S: gl.constexpr) -> gl.tensor:
+    return warp.as_float(
+        warp.read(_vector(which, S) + 4 * (turn * S.row_lanes + warp.thread() % S.row_lanes))
+    )
+
+
+@gluon.jit
+def decay_and_beta(decays: gl.tensor, factor: gl.tensor, S: gl.constexpr) -> gl.tuple:
+    step = _total(A, S) * factor + gl.load(decays + 1)
+    softplus = gl.maximum(step, 0.0) + warp.log2(1 + warp.exp2(-gl.abs(step) * LOG2_E)) * (1 / LOG2_E)
+    return warp.exp2(-gl.load(decays) * softplus * LOG2_E), warp.sigmoid(_total(B, S) * factor)
+
+
+@gluon.jit
+def apply_delta_rule(
+    state: gl.tensor, gates: gl.tuple, box: gl.tensor, answer: gl.tensor, tag: gl.tensor, S: gl.constexpr
+) -> None:
+    """The head's gated output is sent first, since other blocks wait for it and none for the state."""
+    decay, beta = gates
+    rows = _load_state(state, S)
+    sync_team()  # q, k, v and z are there
+    by_key, by_query, overlap = (gl.to_tensor(0.0),) * 4, (gl.to_tensor(0.0),) * 4, 0.0
+    for turn in gl.static_range(len(rows)):
+        q, k = _of_row(Q, turn, S), _of_row(K, turn, S)
+        by_key, by_query, overlap = (
+            _plus(by_key, rows[turn], k),
+            _plus(by_query, rows[turn], q),
+            overlap + q * k,
+        )
+    column = warp.thread() // S.row_lanes * 4
+    has_columns, own = column < S.head_dim, 4 * gl.minimum(column, S.head_dim - 4)
+    correction = _scaled(_plus(warp.read_floats(_vector(V, S) + own), _over_rows(by_key, S), -decay), beta)
+    output = _plus(_scaled(_over_rows(by_query, S), decay), correction, warp.sum_over(overlap, S.row_lanes))
+    output, is_sender = _scaled(output, S.head_dim**-0.5), has_columns & (warp.thread() % S.row_lanes == 0)
+
+    squares = output[0] * output[0] + output[1] * output[1] + output[2] * output[2] + output[3] * output[3]
+    _add_to_total(OUTPUT, gl.where(is_sender, squares, 0.0), S)
+    sync_team()
+    z = _scaled(
+        warp.read_floats(_vector(Z, S) + own), gl.rsqrt(_total(OUTPUT, S) * (1.0 / S.head_dim) + S.eps)
+    )
+    send(
+        box + column, (output[0] * z[0], output[1] * z[1], output[2] * z[2], output[3] * z[3]), tag, is_sender
+    )
+    warp.store_piece(answer + column, output, is_sender)
+    for turn in gl.static_range(len(rows)):
+        row = _plus(_scaled(rows[turn], decay), correction, _of_row(K, turn, S))
+        warp.store_piece(state + turn * (S.row_lanes * S.head_dim) + 4 * warp.thread(), row, has_columns)
+
+
+@gluon.jit
+def input_factor(S: gl.constexpr) -> gl.tensor:
+    """What the layer's norm multiplies x by, after `measure_input`."""
+    return gl.rsqrt(_total(SQUARES, S) * (1.0 / S.d) + S.eps)

@@ -58,7 +58,7 @@ def test_the_delta_rule_is_the_published_product_of_matrices():
         ({"n_layers": 1, "n_heads": 2, "n_key_heads": 1}, 4, 6),
         ({"n_layers": 1, "batch": 3, "n_heads": 6, "n_key_heads": 3, "n_taps": 2}, 3, 3),
     ],
-    ids=["idle blocks, and the ring wraps", "a spare lane, and many heads a block"],
+    ids=["idle blocks, and the window wraps", "an odd batch, and many heads a block"],
 )
 def test_the_triton_solution_handles_awkward_sizes(settings, sms, calls):
     assert mistake(TASK, "whole_heads", emulated={"sms": sms}, calls=calls, **settings) is None

@@ -1,0 +1,1 @@
+../common/ring_product.py

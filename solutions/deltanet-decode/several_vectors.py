@@ -1,1 +1,0 @@
-../common/several_vectors.py

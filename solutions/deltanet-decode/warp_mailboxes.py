@@ -1,0 +1,1 @@
+../common/warp_mailboxes.py
