@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+RUN = tl.constexpr(8)
+
 
 @triton.jit
 def _order_like_floats(bits: tl.tensor) -> tl.tensor:
@@ -21,6 +23,18 @@ def top_k(values: tl.tensor, K: tl.constexpr) -> tl.tensor:
     keys = _order_like_floats(values.to(tl.int32, bitcast=True)) & ~PLACES | tl.arange(0, values.numel)
     best = tl.topk(keys, K)
     return (_order_like_floats(best) & ~PLACES).to(tl.float32, bitcast=True), best & PLACES
+
+
+@triton.jit
+def top_k_of_many(values: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    """`top_k` with two small sorts in place of a large one: the K largest lie in the K runs with the largest maxima."""
+    if values.numel <= 2 * RUN * K:
+        return top_k(values, K)
+    else:
+        _, runs = top_k(tl.max(tl.reshape(values, (values.numel // RUN, RUN)), axis=1), K)
+        finalists = tl.reshape(runs[:, None] * RUN + tl.arange(0, RUN)[None, :], (K * RUN,))
+        best, places = top_k(tl.gather(values, finalists, axis=0), K)
+        return best, tl.gather(finalists, places, axis=0)
 
 
 @triton.jit

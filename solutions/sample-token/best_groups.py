@@ -19,7 +19,7 @@ import triton
 import triton.language as tl
 from launcher import Launch, as_constants, prepare_launch, sm_count
 from sync import arrive, wait_until
-from top_k import pick, top_k
+from top_k import pick, top_k_of_many
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -82,10 +82,10 @@ def norm_scale(x: tl.tensor, S: tl.constexpr) -> tl.tensor:
 @triton.jit
 def select_candidates(every: tl.tensor, maxima: tl.tensor, S: tl.constexpr) -> tl.tensor:
     """One sequence's largest logits, largest first, and their tokens."""
-    _, groups = top_k(tl.load(maxima + tl.arange(0, S.group_slots)), S.ranks)
+    _, groups = top_k_of_many(tl.load(maxima + tl.arange(0, S.group_slots)), S.ranks)
     tokens = groups[:, None] * GROUP + tl.arange(0, GROUP)[None, :]
     finalists = tl.load(every + tokens, groups[:, None] < S.groups, NO_LOGIT)
-    logits, places = top_k(tl.reshape(finalists, (S.ranks * GROUP,)), S.ranks)
+    logits, places = top_k_of_many(tl.reshape(finalists, (S.ranks * GROUP,)), S.ranks)
     return logits, tl.gather(groups, places // GROUP, axis=0) * GROUP + places % GROUP
 
 
