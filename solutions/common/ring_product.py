@@ -17,7 +17,7 @@ by that. This file has them for bf16, and int4_tiles.py for int4.
 import torch
 import triton
 import warp
-from ring import TEAM, release_tile, scratch, sync_team, wait_for_tile
+from ring import TEAM, THREADS, release_tile, scratch, sync_team, wait_for_tile
 from torch import Tensor
 from torch.nn.functional import pad
 from triton.experimental import gluon
@@ -77,7 +77,8 @@ def bf16_times(tile: gl.tensor, x: gl.tuple, S: gl.constexpr) -> gl.tensor:
 @gluon.jit
 def lane_places(COLUMNS: gl.constexpr, S: gl.constexpr) -> gl.tuple:
     """Where this lane's numbers lie in a vector, in fours. A segment of 8 leaves half of the lanes with none."""
-    quad, first, places = warp.thread() >> 2, 4 * (warp.thread() & 3), ()
+    thread = warp.thread() & THREADS - 1  # knowing its range, the compiler drops most checks of these places
+    quad, first, places = thread >> 2, 4 * (thread & 3), ()
     if S.segment < 16:
         first = gl.where(first < S.segment, first, COLUMNS)
     for tile in gl.static_range(0, COLUMNS, SEGMENTS * S.segment):
