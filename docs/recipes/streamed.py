@@ -14,7 +14,7 @@ the last product, waits for all the slices, starts to load its next tile, and mu
 - A mailbox publishes only its own numbers. Anything else that another block reads in the same launch needs sync.py.
 
 Most functions take `S`, a named tuple of constants that `launcher.as_constants` prepares. It needs only the fields that
-are read by the functions which you call. `token_layer.plan` works them all out for a decoder.
+are read by the functions which you call. `token_layer.plan` works out those for a decoder.
 
 `d`: the width of the residual stream and of a tile, a power of two.
 `blocks`: the size of the grid, which is `block_count(d, sm_count(tensor))`.
