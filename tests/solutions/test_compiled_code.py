@@ -6,7 +6,6 @@ from unittest.mock import MagicMock
 import pytest
 
 from benchmarks.in_process import imported_alone
-from benchmarks.suite_check import compiled_at_full_size, described, fits_without_spills
 from grader.core.solution import read_solution, shipped_paths
 from grader.judge.problem import Problem
 from grader.task import DEFAULT_TASK, load_task, shipped_tasks
@@ -45,8 +44,7 @@ def test_a_sampled_solution_fits_an_h100_without_spills(task, name):
 
 @pytest.mark.parametrize(("task", "name"), [each for each in TRITON_SOLUTIONS if each not in SAMPLED])
 def test_any_other_solution_fits_an_h100_without_spills(task, name):
-    result = compiled_at_full_size(task, name)
-    assert fits_without_spills(result), described(result)
+    assert resident_kernel(task, name, "h100", "sm_90").spills == 0
 
 
 @pytest.mark.triton
