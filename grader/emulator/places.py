@@ -32,10 +32,12 @@ class Sources:
         return _doubt(place) + ", called from ".join(f"{name} `{text}`" for name, text in self.lines(place))
 
     def brief(self, place: SourcePlace) -> str:
-        """Short enough for a reason to hold several."""
+        """Short enough for a reason to hold several. Of the callers: the first in another file, and the kernel."""
         (name, text), *callers = self.lines(place)
         text = text if len(text) <= _BRIEF_TEXT else text[:_BRIEF_TEXT] + "…"
-        return f"{_doubt(place)}{name} `{text}`" + (f" (from {callers[-1][0]})" if callers else "")
+        elsewhere = [caller for caller, _ in callers if caller.rpartition(":")[0] != name.rpartition(":")[0]]
+        named = dict.fromkeys([*elsewhere[:1], *(caller for caller, _ in callers[-1:])])
+        return f"{_doubt(place)}{name} `{text}`" + (f" (from {', from '.join(named)})" if named else "")
 
 
 def _doubt(place: SourcePlace) -> str:

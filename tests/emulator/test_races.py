@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -298,3 +299,14 @@ def test_tritons_own_barrier_is_found_in_the_cached_code_of_a_copy(tmp_path, mon
     assert not races(relay, 2, ("sum", "release"), "acquire", "")[0]
     copy = import_file("renamed", Path(shutil.copy(__file__, tmp_path / "renamed.py")))
     assert not races(copy.relay, 2, ("sum", "release"), "acquire", "")[0]
+
+
+def test_a_helpers_line_keeps_its_file_though_the_code_lists_that_file_first(tmp_path, monkeypatch):
+    from grader.emulator.drivers.triton_driver import _sources
+
+    kernels = import_file("renamed", Path(shutil.copy(__file__, tmp_path / "renamed.py")))
+    (tmp_path / "helper.py").write_text("HELPS = True\n")
+    monkeypatch.setitem(sys.modules, "helper", import_file("helper", tmp_path / "helper.py"))
+    sources = _sources(kernels.relay, '.file 1 "/gone/helper.py"\n.file 2 "/gone/first_name.py"')
+    named = sources.brief((("/gone/helper.py", 1), ("/gone/first_name.py", 9)))
+    assert named == "helper.py:1 `HELPS = True` (from renamed.py:9)"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -262,5 +263,5 @@ def _sources(function: Any, ptx: str) -> Sources:
         None, (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     )
     paths = {Path(file).name: file for file in files if file.startswith(str(own.parent))}
-    first = ptx.partition(".file")[2].partition('"')[2].partition('"')[0]
-    return Sources(paths | {Path(first).name: str(own), own.name: str(own)}, libraries)
+    named = (file for file in re.findall(r'\.file\s+\d+\s+"([^"]*)"', ptx) if not file.startswith(libraries))
+    return Sources({Path(file).name: str(own) for file in named} | paths | {own.name: str(own)}, libraries)
