@@ -2,7 +2,7 @@
 # `tasks: [NAME or PATH, ...]` would limit it to those tasks.
 
 # Move this forward once a solution has got faster, so that the gain is held.
-baseline: 2cb49d5345c8c1b72eda8b8838f2373e024ff0c2
+baseline: 2277a869ec1f3aa4d3bced0ba403169a36889088
 threshold: 10%
 
 # These fail a gate on purpose.

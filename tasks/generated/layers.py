@@ -307,7 +307,7 @@ class UnitLength(nn.Module):
 class Classifier(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.linear = Linear(width, classes, gain=0.7)
+        self.linear = Linear(width, classes, gain=0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.linear(x).softmax(-1)

@@ -44,7 +44,7 @@ def covering_tasks():
 def test_a_seed_gives_these_very_files_and_a_larger_count_adds_to_them(tmp_path):
     """A change to the generator changes this digest, and every user's set: say so in the changelog."""
     files = written(tmp_path / "a", 40, "--seed", 7)
-    assert hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16] == "8edaa6c6c544f451"
+    assert hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16] == "2d5a19203b4c55f5"
     assert files.items() < written(tmp_path / "a", 41, "--seed", "007").items()
     some = written(tmp_path / "b", 20, "--seed", 7, "--level", 4, "--level", 2)
     assert some == {name: text for name, text in files.items() if re.search("level[24]", name)}
