@@ -11,14 +11,15 @@ import pandas as pd
 import triton
 
 from benchmarks.in_process import parse_suite, suite_parser
-from benchmarks.model_times import COLD_BYTES, kernel_times
+from benchmarks.model_times import COLD_BYTES, SEED, kernel_times
 from benchmarks.suite_check import single_launch_solutions
 from grader import store
 from grader.core import paths
 from grader.core.solution import read_solution, shipped_paths
 from grader.emulator.fake_gpu import H100
 from grader.emulator.timing.cards import Card
-from grader.task import DEFAULT_TASK, load_task
+from grader.judge.problem import Problem
+from grader.task import load_task
 
 PREDICTIONS = paths.PUBLISHED.parent / "predictions.csv"
 KEY = ["task", "shape", "solution"]
@@ -28,10 +29,8 @@ def predict(task_name: str, shape: str, name: str) -> None:
     table, entry = pd.read_csv(PREDICTIONS, index_col=KEY), shipped_paths(task_name)[name]
     sha256 = read_solution(entry).sha256
     if table.solution_sha256.get((task_name, shape, name)) != sha256:
-        task = load_task(task_name, shape=shape)
-        # The interpreter reads its few matrices again and again.
-        is_cold = task_name != DEFAULT_TASK and task.spec.bytes_per_step > COLD_BYTES
-        (time,) = kernel_times(task, entry, [Card(H100)], is_cold)
+        problem = Problem(load_task(task_name, shape=shape), SEED)
+        (time,) = kernel_times(problem, entry, [Card(H100)], is_cold=problem.least_bytes > COLD_BYTES)
         table.loc[(task_name, shape, name), :] = round(time.us, 1), triton.__version__, sha256
         table.sort_index().to_csv(PREDICTIONS)
 

@@ -31,13 +31,14 @@ from grader.emulator.fake_gpu import H100
 from grader.emulator.timing.cards import FITTED, Card
 from grader.emulator.timing.timer import Timer
 from grader.judge.problem import Problem
-from grader.task import DEFAULT_TASK, Task, load_task
+from grader.task import DEFAULT_TASK, load_task
 from grader.wire.tensors import map_tensors
 
 FIGURES = paths.RUNS / "model_times.jsonl"
 FORMAT_1 = "b5aca97"  # the commit that has the sources of those records
 STEP = 1.5  # by which a constant is raised, for its slope
 PEAK_FLOPS = 989e12
+SEED = b"model"
 COLD_BYTES = 4 * H100.L2_cache_size  # a call that reads more finds nothing of the last one in L2
 # What only repeats is cut short, for the slopes.
 _SHORTER = {"recurrent-sequence": {"n_steps": 32}, "qwen3-generate": {"n_tokens": 1}}
@@ -103,11 +104,10 @@ def unpacked(record: Record, folder: Path) -> Path:
 
 
 def kernel_times(
-    task: Task, entry: Path, cards: list[Card], is_cold: bool, tuning: Mapping[str, Any] = {}
+    problem: Problem, entry: Path, cards: list[Card], is_cold: bool, tuning: Mapping[str, Any] = {}
 ) -> list[KernelTime]:
     """Each card times the same call, with L2 as another call has left it unless the call `is_cold`."""
-    problem, times = Problem(task, seed=b"model"), []
-    spec, given = problem.spec, (problem.weights, problem.kv_cache)
+    spec, given, times = problem.spec, (problem.weights, problem.kv_cache), []
     calls = [problem.inputs(turn) for turn in problem.turns(1 if is_cold else 2)]
     with (
         imported_alone(entry) as module,
@@ -129,12 +129,10 @@ def kernel_times(
 
 def times_of(case: Case, cards: list[Card]) -> list[KernelTime]:
     record = case.record
-    task, is_cold = (
-        load_task(record.task, shape=record.shape, settings=case.cfg),
-        (record.once_bytes or 0) > COLD_BYTES,
-    )
+    problem = Problem(load_task(record.task, shape=record.shape, settings=case.cfg), SEED)
+    is_cold = (record.once_bytes or 0) > COLD_BYTES
     with tempfile.TemporaryDirectory() as folder:
-        return kernel_times(task, unpacked(record, Path(folder)), cards, is_cold, case.tuning)
+        return kernel_times(problem, unpacked(record, Path(folder)), cards, is_cold, case.tuning)
 
 
 def figures_of(case: Case, card: Card, with_slopes: bool) -> Figures:

@@ -62,12 +62,7 @@ def modelled_of(job: Job, problem: Problem, trace: Trace) -> Modelled | None:
         raise Failure(
             Status.VIOLATION, "the worker's reply is malformed: a call is shorter than its launches"
         )
-    return Modelled(call, job.task.settings, _least_bytes(problem))
-
-
-def _least_bytes(problem: Problem) -> float:
-    """A task may count a byte each time that it is used, but a call can't need more than there are."""
-    return min(problem.spec.bytes_per_step, problem.held_bytes)
+    return Modelled(call, job.task.settings, problem.least_bytes)
 
 
 def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | None) -> Record:
@@ -108,7 +103,7 @@ def make_record(job: Job, problem: Problem, found: Evidence, failure: Failure | 
         is_baseline=job.solution.sha256 in baseline_hashes(spec.name).values(),
         task_shapes=job.task.shapes,
         terms=terms_of(job),
-        once_bytes=_least_bytes(problem) if times else None,
+        once_bytes=problem.least_bytes if times else None,
         read_bandwidth=found.bandwidth,
         peak_flops=peak_flops(gpu.name) if gpu else None,
         launches=calls,

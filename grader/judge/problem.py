@@ -145,6 +145,11 @@ class Problem:
         return cast(tensors.Layout, self._answer_layout)
 
     @property
+    def least_bytes(self) -> float:
+        """A task may count a byte each time that it is used, but a call can't need more than there are."""
+        return min(self.spec.bytes_per_step, self.held_bytes)
+
+    @property
     def held_bytes(self) -> int:
         """Of the weights, the cache, and one call's inputs and answer."""
         layouts = tensors.layout_of((self.weights, self.kv_cache)), self.inputs_layout, self.answer_layout
